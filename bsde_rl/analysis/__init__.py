@@ -1,0 +1,1 @@
+"""Uses of a solution: the error of Z, hedges and closed-loop control."""

@@ -1,0 +1,54 @@
+"""The typed config, made from the library's own classes so that each default is written once."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import MISSING
+
+from bsde_rl import settings
+from bsde_rl.equations.parameters import BENCHMARKS, Contract
+
+
+@dataclass
+class Region:
+    lower: Any = None  # a number, or a list of d
+    upper: Any = None
+
+
+@dataclass
+class Config:
+    pde: Any = MISSING
+    model: Any = MISSING
+    optimizer: Any = MISSING
+    discretization: Any = MISSING
+    N: int | None = None  # None takes the equation's own
+    d: int | None = None
+    seed: int = settings.SEED
+    tolerance: float = settings.TOLERANCE
+    device: str = settings.DEVICE
+    threads: int | None = None  # None leaves the choice to torch or the launcher
+    region: Region = field(default_factory=Region)
+
+
+KEYS = {item.name for item in fields(Config)}
+
+
+def register() -> None:
+    store = ConfigStore.instance()
+
+    def add(name: str, node: Any, package: str) -> None:
+        store.store(group="schema", name=name, node=node, package=package)
+
+    add("config", Config, "_global_")
+    for name, parameters in (BENCHMARKS | {"basket": Contract}).items():
+        values = asdict(parameters())
+        add(name, {"N": values.pop("steps"), "d": values.pop("dim", None), "pde": {"name": name} | values}, "_global_")
+    for model in (settings.ActorCritic, settings.ActorCriticPaper, settings.DeepBSDE):
+        add(model.name, model, "model")
+        store.store(group="optimizer", name=f"for_{model.name}", node=model.optimizer)
+        store.store(group="discretization", name=f"for_{model.name}", node=model.discretization)
+    for optimizer in (settings.Adam, settings.SGD, settings.Soap):
+        add(optimizer.__name__.lower(), optimizer, "optimizer")
+    add("uniform", settings.UNIFORM, "discretization")
+    add("graded", settings.GRADED, "discretization")

@@ -1,0 +1,93 @@
+"""bsde-solve: one run, or a sweep with -m."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any, ClassVar
+
+import hydra
+from hydra.errors import HydraException
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from bsde_rl import __version__
+from bsde_rl.cli.exits import NOT_OK, clear_errors
+from bsde_rl.cli.schema import register
+from bsde_rl.errors import InputError
+
+_PATH_KEYS = ("pde.source", "pde.assets", "pde.correlation", "hydra.run.dir", "hydra.sweep.dir")
+
+
+class Sweep(Callback):
+    """Tells the main process where the sweep is, so that its tables are built however it ends."""
+
+    folders: ClassVar[list[Path]] = []
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        self.folders.append(Path(config.hydra.sweep.dir))
+
+
+def _task(config: DictConfig) -> None:
+    from bsde_rl.cli.job import Job  # not needed for --help
+
+    job = Job(config)
+    if job.run()["status"] != "ok" and not job.sweeping:
+        sys.exit(NOT_OK)
+
+
+def _for_hydra(arguments: list[str]) -> list[str]:
+    """Quote paths that Hydra's grammar would reject, and let a custom equation take any argument."""
+    custom = "pde=custom" in arguments
+    rewritten = []
+    for argument in arguments:
+        key, _, value = argument.partition("=")
+        if key in _PATH_KEYS and value and not re.search(r"""['"]|\$\{""", value):
+            parts = value.split(",") if {"-m", "--multirun"} & set(arguments) and key.startswith("pde.") else [value]
+            argument = f"{key}=" + ",".join(f"'{os.path.expanduser(part)}'" for part in parts)
+        rewritten.append(f"++{argument}" if custom and key.startswith("pde.") else argument)
+    return rewritten
+
+
+def _explain(error: BaseException) -> str:
+    """Hydra's message, less the parts that describe its own insides or advise adding an unknown key."""
+    text = str(error).split("Config search path:")[0]
+    if unknown := re.match(r"Could not override '(.*?)'", text):
+        return f"there is no setting named {unknown[1]} for this pde and model. See bsde-solve --help."
+    if isinstance(error.__cause__, OmegaConfBaseException):
+        text += f": {error.__cause__}"
+    lines = [line.strip() for line in text.splitlines() if not re.match(r"\s*(full_key|\w+_type|See http)", line)]
+    return " ".join(filter(None, lines))
+
+
+def _report(folder: Path) -> bool:
+    from bsde_rl.cli.display import show_report
+    from bsde_rl.runs.sweep import write_report
+
+    report = write_report(folder)
+    show_report(report, folder)
+    return all(run["status"] == "ok" for run in report.runs)
+
+
+def main() -> None:
+    if "--version" in sys.argv[1:]:
+        print(f"bsde_rl {__version__}")
+        return
+    register()
+    sys.argv[1:] = _for_hydra(sys.argv[1:])
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and they are reported below
+    Sweep.folders.clear()
+    with clear_errors():
+        try:
+            hydra.main(config_path="pkg://bsde_rl.conf", config_name="config", version_base="1.3")(_task)()
+        except (HydraException, OmegaConfBaseException) as error:
+            raise InputError(_explain(error)) from error
+        except Exception as error:
+            if isinstance(error, InputError | OSError) or not Sweep.folders:
+                raise
+            raise InputError(f"the launcher stopped: {error}\nThe same command resumes the sweep.") from error
+        finally:
+            complete = [_report(folder) for folder in Sweep.folders if any(folder.glob("*/*.json"))]
+        if not all(complete):
+            sys.exit(NOT_OK)

@@ -1,0 +1,1 @@
+"""Equations, regions, time grids and paths: what every model shares."""

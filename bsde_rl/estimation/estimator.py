@@ -1,0 +1,175 @@
+"""A value with its error bar: sampling, time discretisation and the network's remainder."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from bsde_rl.core.noise import Noise
+from bsde_rl.estimation.ladder import Ladder, Level
+from bsde_rl.estimation.local import remainder_sample
+from bsde_rl.estimation.tally import Tally
+from bsde_rl.models.actor_critic import Agent
+
+Status = Literal["ok", "inaccurate", "failed"]
+
+QUANTILE = 1.96
+NEAR_ZERO = 0.05  # a value below this share of the payoff's size is judged against that share
+_MOST_GRIDS = 9
+_MOST_REMAINDER_SAMPLES = 2048
+_ROUND = 8.0  # the most work between two looks at the error, and so between two checkpoints
+_REMEDIES = {
+    "sampling": "Sampling noise dominates: raise model.budget or the tolerance.",
+    "discretisation": "The time step dominates: raise N or model.budget, or give the equation an exact_step.",
+    "network": "The network's error dominates: raise model.budget or model.width, or shorten the horizon.",
+    "rounding": "Rounding dominates: raise the tolerance.",
+}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float | None  # None if failed
+    error: float | None  # the half-width of the 95% interval
+    status: Status
+    message: str
+    sources: dict[str, float]  # the parts of the error, which add up to it
+
+
+def failure(cause: str) -> Estimate:
+    return Estimate(None, None, "failed", f"No value: {cause}.", {})
+
+
+class Estimator:
+    """Estimates u at one point from a trained agent. `survey` takes a first look and `converge` finishes."""
+
+    def __init__(
+        self, agent: Agent, t: float, x: Tensor, steps: int, tolerance: float, hidden_payoff: float, noise: Noise
+    ) -> None:
+        self.agent, self.steps, self.tolerance, self.hidden_payoff = agent, steps, tolerance, hidden_payoff
+        self.ladder = Ladder(agent, t, x, noise.branch(0))
+        self.remainder, self._noise = Tally(), noise.branch(1)
+
+    def state(self) -> dict[str, Any]:
+        levels = [asdict(level) for level in self.ladder.levels]
+        return {"levels": levels, "work": self.work, "remainder": asdict(self.remainder)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.ladder.work, self.remainder = state["work"], Tally(**state["remainder"])
+        self.ladder.levels = [
+            Level(
+                level["steps"],
+                level["coupled"],
+                Tally(**level["plain"]),
+                [Tally(**tally) for tally in level["differences"]],
+                Tally(**level["size"]),
+            )
+            for level in state["levels"]
+        ]
+
+    @property
+    def work(self) -> float:
+        return self.ladder.work
+
+    @property
+    def value(self) -> float:
+        return self.ladder.value + self.remainder.mean
+
+    @property
+    def scale(self) -> float:
+        return max(abs(self.value), NEAR_ZERO * self.ladder.payoff_size)
+
+    @property
+    def target(self) -> float:
+        return self.tolerance * self.scale
+
+    @property
+    def _remainder_noise(self) -> float:
+        return math.sqrt(self.remainder.variance / self.remainder.count)
+
+    @property
+    def sources(self) -> dict[str, float]:
+        # An event that n paths never met may still have probability 3 / n.
+        unseen = 3 * self.hidden_payoff / self.ladder.levels[0].plain.count
+        return {
+            "sampling": QUANTILE * self.ladder.standard_error + unseen,
+            "discretisation": self.ladder.bias(),
+            # The remainder is added to the value, and yet counted in full: it is only the next term of a series.
+            "network": abs(self.remainder.mean) + QUANTILE * self._remainder_noise,
+            "rounding": 4 * torch.finfo(self.agent.problem.dtype).eps * max(abs(self.value), self.ladder.payoff_size),
+        }
+
+    @property
+    def error(self) -> float:
+        error = sum(self.sources.values())
+        return error if math.isfinite(error + self.value) else math.inf
+
+    def _sample_remainder(self) -> None:
+        noise = self._noise.branch(self.remainder.count)
+        sample, work = remainder_sample(self.agent, self.ladder.t, self.ladder.x, self.steps, noise)
+        self.remainder.add(sample)
+        self.ladder.work += work
+
+    def survey(self) -> None:
+        self.ladder.start(max(2, round(self.steps / 5)))
+        self._sample_remainder()
+        while len(self.ladder.levels) < 6 and not math.isfinite(self.ladder.bias() + self.ladder.standard_error):
+            self.ladder.refine()
+
+    def _sampling_plan(self) -> list[tuple[Level, float]]:
+        sources = self.sources
+        room = max(self.target - sources["network"] - self.ladder.bias(doubt=1) - sources["rounding"], self.target / 3)
+        return self.ladder.plan(0.87 * room / QUANTILE)
+
+    def sampling_work(self) -> float:
+        """The work that sampling is expected to need still."""
+        return self.ladder.work_left(self._sampling_plan()) if math.isfinite(self.error) else math.inf
+
+    def converge(self, least_work: float, most_work: float) -> Iterator[None]:
+        """Spend each round on the part of the error that needs it. Yields after each round."""
+        ladder = self.ladder
+        while math.isfinite(self.error) and self.work < most_work:
+            sources, left = self.sources, most_work - self.work
+            if self.error <= self.target and self.work >= least_work:
+                return
+            # When a part that sampling cannot reduce is too large already, the others need not go far below it.
+            goal = max(self.target, abs(self.remainder.mean), sources["rounding"])
+            can_refine = len(ladder.levels) < _MOST_GRIDS and self.agent.work(512, 3 * ladder.levels[-1].steps) < left
+            if can_refine and ladder.bias(doubt=2) > 0.2 * goal:
+                ladder.refine()
+            elif (
+                QUANTILE * self._remainder_noise > 0.15 * max(goal, self.error / 2)
+                and self.remainder.count < _MOST_REMAINDER_SAMPLES
+            ):
+                self._sample_remainder()
+            elif self.error <= self.target:
+                ladder.follow(ladder.plan_for_work(least_work), left)
+                least_work = 0.0
+            elif sources["sampling"] < 0.25 * self.error and self.error - sources["sampling"] > self.target:
+                if not (can_refine and sources["discretisation"] > 0.25 * self.error):
+                    return
+                ladder.refine()
+            else:
+                plan = self._sampling_plan()
+                if not 0.1 * self.work < ladder.work_left(plan) < math.inf:
+                    plan = [(level, 1.3 * level.plain.count) for level, _ in plan]
+                ladder.follow(plan, min(left, _ROUND, max(4 * self.work, 0.5)))
+            yield
+
+    def estimate(self) -> Estimate:
+        if not math.isfinite(self.error):
+            return failure(
+                "paths under the learned policy met NaN or infinity. The solution may blow up before t = 0, or the "
+                "driver may be undefined for some y or z: shorten the horizon, or clamp inside the driver"
+            )
+        sources = self.sources
+        if self.error <= self.target:
+            return Estimate(self.value, self.error, "ok", "The tolerance was met.", sources)
+        remedy = _REMEDIES[max(sources, key=sources.__getitem__)]
+        # The bounds on both biases rest on series that must be converging.
+        if sources["network"] + sources["discretisation"] > 0.25 * max(abs(self.value), self.ladder.payoff_size):
+            return failure(f"the estimate did not settle, as when a solution blows up before t = 0. {remedy[:-1]}")
+        message = f"The error is {self.error:.2g}, but the tolerance asks for {self.target:.2g}. {remedy}"
+        return Estimate(self.value, self.error, "inaccurate", message, sources)

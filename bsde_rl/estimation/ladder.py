@@ -1,0 +1,170 @@
+"""Multilevel sampling over a ladder of time grids, each twice as fine as the one before.
+
+The value is a mean on one base grid, plus the mean differences between the finer neighbours, plus Richardson's
+extrapolation from the last two differences.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from bsde_rl.core.noise import Noise
+from bsde_rl.core.paths import rows_in_cache, time_grid
+from bsde_rl.estimation.newton import walk
+from bsde_rl.estimation.tally import Tally
+from bsde_rl.models.actor_critic import Agent
+
+# How much of the control variates a difference keeps. On a smooth problem they only add noise to it.
+_CONTROL_SHARES = (1.0, 0.5, 0.0)
+_FIRST_PATHS = 384
+_LEAST_SHARE = 0.1  # of the base's work goes to each difference, so that rare events show there too
+
+
+@dataclass
+class Level:
+    steps: int
+    coupled: bool  # a difference from the grid half as fine, rather than a plain mean
+    plain: Tally = field(default_factory=Tally)
+    differences: list[Tally] = field(default_factory=lambda: [Tally() for _ in _CONTROL_SHARES])
+    size: Tally = field(default_factory=Tally)  # the discounted payoff
+
+    @property
+    def tally(self) -> Tally:
+        return min(self.differences, key=lambda tally: tally.variance) if self.coupled else self.plain
+
+    @property
+    def points(self) -> float:
+        return self.steps * (1.5 if self.coupled else 1.0)
+
+    @property
+    def variance_of_mean(self) -> float:
+        return self.tally.variance / self.tally.count
+
+
+@dataclass
+class Ladder:
+    agent: Agent
+    t: float
+    x: Tensor
+    noise: Noise
+    levels: list[Level] = field(default_factory=list)  # the base, then the differences from coarse to fine
+    work: float = 0.0
+
+    def start(self, coarsest: int) -> None:
+        self.levels = [Level(coarsest, False), Level(2 * coarsest, True), Level(4 * coarsest, True)]
+        for level in self.levels:
+            self._sample(level, _FIRST_PATHS)
+        self._choose_base()
+
+    def refine(self) -> None:
+        self.levels.append(Level(2 * self.levels[-1].steps, True))
+        self._sample(self.levels[-1], _FIRST_PATHS)
+        self._choose_base()
+
+    def _sample(self, level: Level, paths: int) -> None:
+        problem = self.agent.problem
+        times = time_grid(problem, level.steps, torch.full((1,), self.t, dtype=torch.float64, device=problem.device))
+        chunks = math.ceil(paths / rows_in_cache(problem))
+        rows = math.ceil(paths / chunks)
+        noise = self.noise.branch(level.steps, level.coupled, level.plain.count)
+        for _ in range(chunks):
+            fine, *coarse = walk(self.agent, times, self.x.repeat(1, rows, 1), noise, level.coupled)
+            level.plain.add(fine.critic + fine.correction)
+            level.size.add(fine.payoff)
+            for other in coarse:
+                for tally, share in zip(level.differences, _CONTROL_SHARES, strict=True):
+                    tally.add(fine.correction - other.correction + (1 - share) * (fine.controls - other.controls))
+            self.work += self.agent.work(rows, round(level.points))
+
+    def _weights(self, base: int) -> list[float]:
+        """Of each difference. The last two also cancel the bias terms in dt and dt^2."""
+        weights = [float(level.steps > base) for level in self.levels[1:]]
+        weights[-1] += 5 / 3
+        weights[-2] -= 1 / 3
+        return weights
+
+    def _choose_base(self) -> None:
+        """Take the base that needs least work. A grid too coarse to be stable drops out here."""
+
+        def effort(base: Level) -> float:
+            return math.sqrt(base.plain.variance * base.steps) + sum(
+                abs(weight) * math.sqrt(level.tally.variance * level.points)
+                for weight, level in zip(self._weights(base.steps), self.levels[1:], strict=True)
+                if weight
+            )
+
+        base = self.levels[0]
+        best = min((level for level in self.levels if level.steps >= base.steps), key=effort)
+        if effort(best) < 0.8 * effort(base):
+            self.levels[0] = Level(best.steps, False)
+            self._sample(self.levels[0], _FIRST_PATHS)
+
+    @property
+    def _terms(self) -> list[tuple[float, Level]]:
+        weights = [1.0, *self._weights(self.levels[0].steps)]
+        return [(weight, level) for weight, level in zip(weights, self.levels, strict=True) if weight]
+
+    @property
+    def value(self) -> float:
+        return sum(weight * level.tally.mean for weight, level in self._terms)
+
+    @property
+    def standard_error(self) -> float:
+        return math.sqrt(sum(weight**2 * level.variance_of_mean for weight, level in self._terms))
+
+    @property
+    def payoff_size(self) -> float:
+        """The root mean square of the discounted payoff."""
+        size = self.levels[-1].size
+        return math.hypot(size.mean, math.sqrt(size.variance))
+
+    def bias(self, doubt: float = 0.0) -> float:
+        """A bound on what extrapolation leaves. With doubt, only what stands that many standard errors clear.
+
+        At first order each difference is half of the one before. A third of the departure from that is the last
+        term that was cancelled, and stands as the bound. When differences shrink more slowly, as they do at order
+        one half, the rest of their geometric series is added.
+        """
+        before, last = self.levels[-2:]
+        departure = abs(2 * last.tally.mean - before.tally.mean)
+        noise = math.sqrt(4 * last.variance_of_mean + before.variance_of_mean)
+        if not math.isfinite(departure + noise):
+            return math.inf
+        ratio = min(abs(last.tally.mean / before.tally.mean), 0.75) if before.tally.mean else 0.75
+        slow = max(ratio / (1 - ratio) - 2 / 3, 0.0)
+        return max(departure - doubt * noise, 0.0) / 3 + slow * max(departure - 2 * noise, 0.0)
+
+    def plan(self, standard_error: float) -> list[tuple[Level, float]]:
+        """How many paths each level needs in all, for this standard error at the least work."""
+        terms = [(abs(weight) * math.sqrt(level.tally.variance), level) for weight, level in self._terms]
+        total = sum(spread * math.sqrt(level.points) for spread, level in terms)
+        scale = total / standard_error / standard_error if standard_error else math.inf
+        wanted = [(level, spread / math.sqrt(level.points) * scale if spread else 0.0) for spread, level in terms]
+        return self._balance(wanted)
+
+    def _balance(self, wanted: list[tuple[Level, float]]) -> list[tuple[Level, float]]:
+        least = _LEAST_SHARE * wanted[0][1] * wanted[0][0].points
+        return [(level, max(paths, least / level.points)) for level, paths in wanted]
+
+    def plan_for_work(self, work: float) -> list[tuple[Level, float]]:
+        """The best use of this much work in all."""
+        plan = self.plan(self.standard_error or 1.0)
+        if not any(paths for _, paths in plan):
+            plan = self._balance([(level, float(not level.coupled)) for level, _ in plan])
+        cost = sum(paths * self._work_per_path(level) for level, paths in plan)
+        return [(level, paths * work / cost) for level, paths in plan]
+
+    def _work_per_path(self, level: Level) -> float:
+        rows = rows_in_cache(self.agent.problem)
+        return self.agent.work(rows, round(level.points)) / rows
+
+    def work_left(self, plan: list[tuple[Level, float]]) -> float:
+        return sum(max(paths - level.plain.count, 0) * self._work_per_path(level) for level, paths in plan)
+
+    def follow(self, plan: list[tuple[Level, float]], most_work: float) -> None:
+        share = min(1.0, most_work / (self.work_left(plan) or 1.0))
+        for level, paths in plan:
+            if paths > level.plain.count:
+                self._sample(level, max(math.ceil(share * (paths - level.plain.count)), _FIRST_PATHS // 2))

@@ -1,0 +1,128 @@
+"""The tuned model: a network and its control variates, fitted to one problem's scales."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from bsde_rl.core.noise import Noise
+from bsde_rl.core.problem import Problem
+from bsde_rl.models.controls import Controls
+from bsde_rl.models.network import SQUARES, TREND_TERMS, Network, Reading, Shape, time_basis
+from bsde_rl.models.pilot import Pilot
+
+_MOST_DENSE = 256  # beyond this a d x d form would cost more than everything else
+_FORMS = 3
+
+
+class Agent(nn.Module):
+    def __init__(self, problem: Problem, shape: Shape, noise: Noise) -> None:
+        super().__init__()
+        self.problem, self.shape = problem, shape
+        self.network, self.controls = Network(shape, noise), Controls(shape, noise)
+        self.to(problem.dtype)
+
+    def forward(self, t: Tensor, x: Tensor) -> tuple[Reading, Tensor]:
+        """The critic's reading, and Z."""
+        reading: Reading = self.network(t, x, *self.problem.payoff(x))
+        return reading, self.problem.pull_back(t, x, reading.gradient)
+
+    def martingale(self, reading: Reading, z: Tensor, t: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
+        increment: Tensor = self.controls(self.network, reading, z, t, dt, dw)
+        return increment
+
+    @torch.no_grad()
+    def start_value(self) -> float:
+        x = self.problem.x0[None, None]
+        return float(self(x.new_zeros(1, dtype=torch.float64), x)[0].value)
+
+    def work(self, rows: int, steps: int) -> float:
+        """What it costs to step this many paths, in the budget's units. It counts operations, not seconds."""
+        shape = self.shape
+        per_coordinate = 1 + 0.3 * shape.pools + shape.forms * (0.15 + shape.dim / 500)
+        per_coordinate += 0 if self.problem.diagonal else shape.noise_dim / 250
+        per_row = 5e-9 * (max(shape.dim, shape.noise_dim) * per_coordinate + 1.5 * shape.width)
+        return steps * (5e-4 + rows * per_row)
+
+
+def _regress(basis: Tensor, values: Tensor) -> Tensor:
+    gram = basis.T @ basis
+    ridge = 1e-6 * gram.trace() * torch.eye(len(gram), device=gram.device, dtype=gram.dtype)
+    ridge[0, 0] = 0
+    return torch.linalg.solve(gram + ridge, basis.T @ values)
+
+
+def _extreme_side(slope: Tensor, scaled: Tensor) -> int:
+    """1 if g follows the largest coordinate, -1 the smallest, and 0 if it follows no single changing one."""
+    active = slope.any(1)
+    share, leader = (slope[active].square() / slope[active].square().sum(1, keepdim=True)).max(1)
+    if len(leader.unique()) < 2 or share.mean() < 0.95:
+        return 0
+    scaled = (scaled - scaled.mean(0))[active]
+    return 1 if (scaled.gather(1, leader[:, None]).mean() > scaled.mean()) else -1
+
+
+def _directions(slope: Tensor, scaled: Tensor, payoff: Tensor, count: int, noise: Noise) -> tuple[Tensor, Tensor]:
+    """The main directions in which g varies, and the share of each. Regression stands in where g has no slope."""
+    if not slope.any():
+        slope = ((payoff - payoff.mean()) @ scaled)[None]
+    slope = slope / slope.norm().clamp(min=1e-300)
+    directions = noise.normal(slope.shape[1], count, dtype=slope.dtype)
+    for _ in range(3):  # subspace iteration; the small shift keeps the rank full
+        directions = torch.linalg.qr(slope.T @ (slope @ directions) + 1e-6 * directions).Q
+    return directions.T, (slope @ directions).square().sum(0)
+
+
+def _typical_sigma(problem: Problem, pilot: Pilot, spread: Tensor) -> Tensor:
+    t, x = pilot.t.new_full((1,), problem.horizon / 2), pilot.x.mean((0, 1))[None, None]
+    if problem.diagonal:
+        sigma = problem.grouped("diffuse", t, x, torch.ones_like(x))[0, 0]
+    elif problem.dim * problem.noise_dim <= _MOST_DENSE**2:
+        identity = torch.eye(problem.noise_dim, device=x.device, dtype=x.dtype)[None]
+        sigma = problem.grouped("diffuse", t, x.repeat(1, problem.noise_dim, 1), identity)[0]
+    else:
+        return x.new_zeros(0)
+    return (sigma / spread).nan_to_num(0.0, 0.0, 0.0)
+
+
+@torch.no_grad()
+def build_agent(problem: Problem, pilot: Pilot, width: int, dense: bool, noise: Noise) -> Agent:
+    """An untrained model whose inputs and output are of order one on the pilot's paths."""
+    double = replace(problem, dtype=torch.float64)
+    dim, centre, spread = problem.dim, pilot.x.mean((0, 1)), pilot.spread
+    # Rounding removes the pilot's noise, which would make equal coordinates look different.
+    spread = spread.median() * (spread / spread.median()).log2().round().exp2()
+    end = (pilot.end[0] - centre) / spread
+    payoff, slope = (item[0] for item in double.payoff(pilot.end))
+    side = _extreme_side(slope * spread, end)
+    sigma = _typical_sigma(double, pilot, spread)
+    forms = _FORMS if dense and 1 < dim <= _MOST_DENSE else 0
+    pools = abs(side) * (2 if dense else 1)
+    shape = Shape(dim, problem.noise_dim, problem.horizon, width, min(dim, 8), forms, pools, tuple(sigma.shape))
+    agent = Agent(double, shape, noise)
+    network = agent.network
+    agent.controls.sigma.copy_(sigma)
+    network.centre.copy_(centre)
+    network.spread.copy_(spread)
+    network.value_scale.copy_(pilot.value_scale)
+    directions, shares = _directions(slope * spread, end, payoff, shape.projections, noise)
+    network.directions.copy_(directions)
+    network.square_weights[0] = 1
+    network.square_weights[1] = spread.square() / spread.square().mean()
+    network.pool_weights.copy_(side * spread / spread.median())
+    network.pool_offsets.copy_(side * (centre - centre.median()) / spread.median())
+
+    basis = time_basis(pilot.t, problem.horizon)
+    network.baseline.copy_(_regress(basis, pilot.value.mean(1)))
+    features = network.features(pilot.t, basis, (pilot.x - centre) / spread, double.payoff(pilot.x)[0])[0]
+    network.trend.copy_(_regress(basis[:, :TREND_TERMS], features.mean(1)))
+    variation = (features - (basis[:, :TREND_TERMS] @ network.trend)[:, None]).std((0, 1))
+    sizes = variation.split(shape.features)
+    sizes[0].copy_(torch.where(sizes[0] > 1e-9 * pilot.value_scale, sizes[0], pilot.value_scale))
+    sizes[1].clamp_(min=0.1)
+    sizes[2].fill_(max(sizes[2][0].item(), dim**0.5) * SQUARES**0.5)
+    sizes[3].clamp_(min=0.3).div_((2 * shares).clamp(1 / dim, 1))
+    sizes[4].fill_(1 / 3)
+    network.feature_scale.copy_(1 / variation)
+    agent.problem = problem
+    return agent.to(problem.dtype)

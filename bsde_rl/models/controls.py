@@ -1,0 +1,67 @@
+"""Control variates: terms of mean zero that imitate how the critic moves within one step.
+
+Z . dw is the first-order one. The others are Hermite polynomials of dw, so their mean is zero whatever their
+weights are: bad weights cost variance, never bias.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, normalize
+
+from bsde_rl.core.noise import Noise
+from bsde_rl.models.network import Network, Reading, Shape
+
+_AXES = 6
+_TERMS = 6 + _AXES
+
+
+class Controls(nn.Module):
+    sigma: Tensor  # a typical sigma, in the network's scaled coordinates
+
+    def __init__(self, shape: Shape, noise: Noise) -> None:
+        super().__init__()
+        self.register_buffer("sigma", torch.zeros(shape.sigma_shape, device=noise.device, dtype=torch.float32))
+        self.axes = nn.Parameter(noise.normal(_AXES, shape.noise_dim) / shape.noise_dim**0.25)
+        self.gates = nn.Parameter(self.axes.new_zeros(_TERMS, shape.width))
+        self.gate_bias = nn.Parameter(self.axes.new_zeros(_TERMS))
+
+    def _quadratic_features(self, network: Network, curvature: Tensor, unit: Tensor, excess: Tensor) -> Tensor:
+        """The second-order move of the network's quadratic features, exact when sigma is constant."""
+        squares, forms = network.quadratic_weights()
+        if self.sigma.ndim == 1:
+            moves = [linear(excess, squares * self.sigma.square())]
+            forms = [self.sigma[:, None] * form * self.sigma for form in forms]
+        else:
+            moves = [linear((unit @ self.sigma).square() - self.sigma.square().sum(0), squares)]
+            forms = [self.sigma @ form @ self.sigma.T for form in forms]
+        moves += [((unit @ form) * unit).sum(-1, keepdim=True) - form.trace() for form in forms]
+        return (torch.cat(moves, -1) * curvature).sum(-1)
+
+    def forward(self, network: Network, reading: Reading, z: Tensor, t: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
+        horizon, noise_dim = network.shape.horizon, network.shape.noise_dim
+        # Near a kink the Hessian grows like the inverse square root of the time left.
+        size = (dt / (horizon * (horizon - t)).sqrt()).to(dw.dtype)[:, None]
+        ratio = (dt / (horizon - t)).sqrt().to(dw.dtype)[:, None]
+        dt = dt.to(dw.dtype)[:, None]
+        first_order = (z * dw).sum(-1)
+
+        with torch.no_grad():
+            unit = dw * dt.rsqrt()[..., None]
+            excess = unit.square().sub_(1)
+            length = torch.linalg.vector_norm(z, dim=-1)
+            # Where Z vanishes it has no direction, and the terms along it must vanish too.
+            usable = length > 1e-6 * network.value_scale / horizon**0.5
+            along = torch.where(usable, first_order / (length * dt.sqrt()), 1.0)
+            second = along.square() - 1
+            third = along * (second - 2) * ratio * usable
+            reach = horizon**0.5 / network.value_scale
+            terms = [excess.sum(-1) / noise_dim**0.5, (z * excess).sum(-1) * reach, second, second * length * reach]
+            fixed = torch.stack([*terms, third], -1)
+        learned = linear(unit, normalize(self.axes, dim=1)).square() - 1
+        gates = linear(reading.hidden, self.gates, self.gate_bias)
+        higher = (torch.cat([fixed, learned / 2], -1) * gates[..., 1:]).sum(-1) * (size * network.value_scale)
+        if self.sigma.numel():
+            with torch.no_grad():
+                quadratic = self._quadratic_features(network, reading.curvature, unit, excess) * dt
+            higher = torch.addcmul(higher, quadratic, 1 + gates[..., 0])
+        return first_order + higher

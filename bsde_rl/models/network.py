@@ -1,0 +1,182 @@
+"""The tuned model's network: a critic V(t, x) whose gradient in x is the actor.
+
+A few features of x feed a small trunk, and also reach the output directly with weights that depend on time:
+
+- projections, which start from the directions in which g varies;
+- sums of squares with learned weights, and in later stages full quadratic forms;
+- soft maxima or minima, when g depends on one extreme coordinate at a time;
+- g itself.
+
+The gradient is written out by the chain rule. That costs one more pass through the trunk and needs no second
+derivatives in training.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from bsde_rl.core.noise import Noise
+
+TIME_TERMS = 8
+SQUARES = 3
+TREND_TERMS = 3
+
+PullBack = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Shape:
+    dim: int
+    noise_dim: int
+    horizon: float
+    width: int
+    projections: int
+    forms: int
+    pools: int
+    sigma_shape: tuple[int, ...]  # of the typical sigma: (d,) if diagonal, (noise_dim, d), or (0,) if too large
+
+    @property
+    def features(self) -> list[int]:
+        return [1, self.pools, SQUARES, self.projections, self.forms]
+
+
+class Reading(NamedTuple):
+    value: Tensor  # (groups, rows)
+    gradient: Tensor  # (groups, rows, d)
+    hidden: Tensor  # (groups, rows, width)
+    curvature: Tensor  # (groups, rows, squares + forms): the value's derivative in each quadratic feature
+
+
+def time_basis(t: Tensor, horizon: float) -> Tensor:
+    """Chebyshev polynomials in the square root of the time left, the scale on which a kink smooths out."""
+    order = torch.arange(TIME_TERMS, device=t.device, dtype=t.dtype)
+    angle = (2 * (1 - t / horizon).clamp(0, 1).sqrt() - 1).acos()
+    return (angle[:, None] * order).cos() / (1 + order / 2)
+
+
+def _silu(argument: Tensor) -> tuple[Tensor, Tensor]:
+    """SiLU and its derivative."""
+    gate = argument.sigmoid()
+    activation = argument * gate
+    return activation, torch.addcmul(activation, gate, 1 - activation)
+
+
+class Network(nn.Module):
+    centre: Tensor
+    spread: Tensor
+    value_scale: Tensor
+    baseline: Tensor
+    trend: Tensor
+    feature_scale: Tensor
+    directions: Tensor
+    square_weights: Tensor
+    pool_weights: Tensor
+    pool_offsets: Tensor
+
+    def __init__(self, shape: Shape, noise: Noise) -> None:
+        super().__init__()
+        self.shape = shape
+        dim, width, count = shape.dim, shape.width, sum(shape.features)
+
+        def zeros(*size: int) -> Tensor:
+            return torch.zeros(size, device=noise.device, dtype=torch.float32)
+
+        for name, size in {
+            "centre": (dim,),
+            "spread": (dim,),
+            "value_scale": (),
+            "baseline": (TIME_TERMS,),
+            "trend": (TREND_TERMS, count),
+            "feature_scale": (count,),
+            "directions": (shape.projections, dim),
+            "square_weights": (SQUARES, dim),
+            "pool_weights": (dim,),
+            "pool_offsets": (dim,),
+        }.items():
+            self.register_buffer(name, zeros(*size))
+        self.projections = nn.Parameter(zeros(shape.projections, dim))
+        self.squares = nn.Parameter(zeros(SQUARES, dim))
+        self.forms = nn.ParameterList(zeros(dim, dim) for _ in range(shape.forms))
+        self.pool_shifts = nn.Parameter(zeros(2, dim if shape.pools else 0))
+        self.first = nn.Parameter(noise.normal(width, count) * 0.5)
+        self.second = nn.Parameter(noise.normal(width, width) / width**0.5)
+        self.head = nn.Parameter(zeros(1, width))
+        # Each of these maps the time basis to coefficients.
+        self.first_bias = nn.Parameter(noise.normal(width, TIME_TERMS) * 0.5)
+        self.first_gain = nn.Parameter(zeros(width, TIME_TERMS))
+        self.direct = nn.Parameter(zeros(1 + count, TIME_TERMS))
+        self.sharpness = nn.Parameter(zeros(shape.pools, TIME_TERMS))
+
+    def quadratic_weights(self) -> tuple[Tensor, list[Tensor]]:
+        """The weights of the sums of squares, and the symmetric matrix of each form."""
+        damping = 0.5 / self.shape.dim
+        return self.square_weights + self.squares, [(form + form.T) * damping for form in self.forms]
+
+    def _pools(self, t: Tensor, basis: Tensor, scaled: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]:
+        """Soft extremes, the share of each coordinate in them, and the slope of the pooled variable."""
+        slope = self.pool_weights * (1 + 0.2 * self.pool_shifts[0])
+        pooled = torch.addcmul(self.pool_offsets + 0.2 * self.pool_shifts[1], scaled, slope)
+        natural = 2 * (1.001 - t / self.shape.horizon).rsqrt().to(basis.dtype)
+        values, shares = [], []
+        for index, sharpness in enumerate((linear(basis, self.sharpness).exp() * natural[:, None]).T):
+            sharpness = sharpness[:, None, None] / (1 + index)
+            logits = pooled * sharpness
+            top = logits.detach().amax(-1, keepdim=True)
+            weights = (logits - top).clamp(min=-30).exp()  # the clamp keeps clear of slow denormal numbers
+            total = weights.sum(-1, keepdim=True)
+            values.append((total.log() + top) / sharpness)
+            shares.append(weights / total)
+        return values, shares, slope
+
+    def forward(self, t: Tensor, x: Tensor, payoff: Tensor, payoff_slope: Tensor) -> Reading:
+        basis = time_basis(t, self.shape.horizon).to(x.dtype)
+        scaled = (x - self.centre).div_(self.spread)
+        features, pull_back = self.features(t, basis, scaled, payoff)
+        features = (features - (basis[:, :TREND_TERMS] @ self.trend)[:, None]) * self.feature_scale
+
+        # Early on, g says little and may be singular, so the trunk sees it fade in.
+        fade = torch.ones_like(features[:, :1])
+        fade[:, 0, 0] = (t / self.shape.horizon).square()
+        gain = linear(basis, self.first_gain).exp()[:, None]
+        first, first_slope = _silu(
+            (linear(features * fade, self.first) + linear(basis, self.first_bias)[:, None]) * gain
+        )
+        second, second_slope = _silu(linear(first, self.second))
+        hidden = first + second
+        direct = linear(basis, self.direct)[:, None]
+        level, direct = direct[..., 0], direct[..., 1:]
+        if forms := self.shape.forms:  # a form starts at zero, so its weight must not
+            direct = torch.cat([direct[..., :-forms], direct[..., -forms:] + basis[:, None, :forms]], -1)
+        value = hidden @ self.head[0] + (features * direct).sum(-1) + 4 * level
+
+        sensitivity = (second_slope @ (self.head.T * self.second) + self.head) * first_slope * gain
+        sensitivity = torch.addcmul(direct, sensitivity @ self.first, fade) * (self.feature_scale * self.value_scale)
+        gradient, curvature = pull_back(sensitivity, payoff_slope)
+        return Reading((basis @ self.baseline)[:, None] + self.value_scale * value, gradient, hidden, curvature)
+
+    def features(self, t: Tensor, basis: Tensor, scaled: Tensor, payoff: Tensor) -> tuple[Tensor, PullBack]:
+        """The raw features, and the map from derivatives in them to the gradient in x."""
+        projections = self.directions + self.projections / self.shape.dim**0.5
+        squares, forms = self.quadratic_weights()
+        images = [scaled @ form for form in forms]
+        pools, shares, pool_slope = self._pools(t, basis, scaled) if self.shape.pools else ([], [], scaled)
+        features = [payoff[..., None], *pools, linear(scaled.square(), squares), linear(scaled, projections)]
+        features += [(image * scaled).sum(-1, keepdim=True) for image in images]
+
+        def pull_back(sensitivity: Tensor, payoff_slope: Tensor) -> tuple[Tensor, Tensor]:
+            by_payoff, by_pool, by_square, by_projection, by_form = sensitivity.split(self.shape.features, -1)
+            gradient = (by_projection @ (projections / self.spread)).addcmul_(payoff_slope, by_payoff)
+            gradient.addcmul_(by_square @ (2 * squares / self.spread), scaled)
+            for parts, weights, unit in ((shares, by_pool, pool_slope), (images, by_form, 2.0)):
+                if parts:
+                    total = parts[0] * weights[..., :1]
+                    for index, part in enumerate(parts[1:], 1):
+                        total.addcmul_(part, weights[..., index, None])
+                    gradient.addcmul_(total, unit / self.spread)
+            return gradient, torch.cat([by_square, by_form], -1)
+
+        return torch.cat(features, -1), pull_back

@@ -1,0 +1,1 @@
+"""What each model does between an equation and a solution."""

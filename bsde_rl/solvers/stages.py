@@ -1,0 +1,88 @@
+"""How long, how wide and on which paths each stage of the tuned model trains."""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from bsde_rl.core.problem import Problem
+from bsde_rl.core.region import Box
+from bsde_rl.errors import MOST_STEPS
+from bsde_rl.estimation.estimator import Estimator
+from bsde_rl.models.actor_critic import Agent
+from bsde_rl.models.pilot import Pilot
+from bsde_rl.settings import ActorCritic
+from bsde_rl.training.returns import Sampling
+
+_DENSE_AT_ONCE = 32  # up to this d, quadratic forms cost too little to wait for the second stage
+_GROWTH = 3
+
+
+@dataclass(frozen=True)
+class Stage:
+    index: int
+    iterations: int
+    batch: int
+    steps: int
+    rate: float
+    width: int
+    dense: bool
+    steered: bool
+    extrapolated: bool
+    setbacks: int = 0  # later stages that came out worse than this one
+
+    def sampling(self, region: Box | None) -> Sampling:
+        return Sampling(self.steps, self.batch, region, self.steered, self.extrapolated)
+
+    def work(self, agent: Agent) -> float:
+        grids = 3 if self.extrapolated else 1
+        points = self.batch * self.steps * grids
+        policy = agent.work(8 * self.batch, self.steps * grids) / 8 if self.steered else 0.0
+        return self.iterations * (2e-3 + 2.2 * agent.work(points, 1) + policy)
+
+
+def _strong_tilt(problem: Problem, pilot: Pilot, y: Tensor, z: Tensor) -> bool:
+    """Whether the policy moves paths by about a standard deviation or more, so that training should follow it."""
+    tilt = problem.linearise(pilot.t, pilot.x.to(z), y, z)[2]
+    return bool(tilt.square().sum(-1).median() * problem.horizon > 0.5)
+
+
+def first_stage(model: ActorCritic, problem: Problem, pilot: Pilot, region: Box | None) -> Stage:
+    slope = problem.payoff(pilot.end)[1][:, : pilot.x.shape[1]].expand_as(pilot.x)
+    steered = _strong_tilt(problem, pilot, pilot.value, problem.pull_back(pilot.t, pilot.x, slope))
+    dense = problem.dim <= _DENSE_AT_ONCE
+    stage = Stage(
+        0, model.iterations, model.batch, pilot.steps, model.learning_rate, model.width, dense, steered, False
+    )
+    if region is None:
+        return stage
+    # Over a region the network is the product, so it starts larger and without the time step's bias.
+    steps = max(2, min(pilot.steps, pilot.steps // 4 + 5))
+    return replace(stage, iterations=_GROWTH * model.iterations, steps=steps, width=2 * model.width, extrapolated=True)
+
+
+def next_stage(
+    stage: Stage, pilot: Pilot, agent: Agent, estimator: Estimator, unfit: bool, affordable: float
+) -> Stage | None:
+    """None when no worthwhile stage is affordable."""
+    if stage.setbacks > 1:
+        return None
+    reading, z = agent(pilot.t, pilot.x.to(agent.problem.dtype))
+    steered = stage.steered or _strong_tilt(agent.problem, pilot, reading.value, z)
+    # The network learns the grid's solution, so a coarse grid's bias comes back squared in the remainder.
+    coarse = not abs(estimator.ladder.levels[-1].tally.mean) < 5 * estimator.target
+    refine = stage.setbacks or (unfit and coarse)
+    following = replace(
+        stage,
+        index=stage.index + 1 + 10 * stage.setbacks,
+        iterations=stage.iterations * _GROWTH,
+        steps=min(2 * stage.steps, MOST_STEPS) if refine else stage.steps,
+        rate=stage.rate * (0.3 if stage.setbacks else 0.6),
+        width=stage.width if stage.index or stage.extrapolated else 2 * stage.width,
+        dense=True if not stage.extrapolated else stage.dense,
+        steered=steered,
+    )
+    if stage.iterations > 1000:
+        following = replace(following, iterations=stage.iterations * 3 // 2, batch=2 * stage.batch)
+    growth = 1 if (following.width, following.dense) == (stage.width, stage.dense) else 1.7
+    share = min(1.0, affordable / (growth * following.work(agent)))
+    return replace(following, iterations=round(share * following.iterations)) if share > 0.3 else None

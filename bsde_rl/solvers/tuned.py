@@ -1,0 +1,220 @@
+"""The tuned model's solver: train in stages while that is cheaper than sampling, then sample to the tolerance."""
+
+import copy
+import math
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import torch
+
+from bsde_rl.core.region import Box
+from bsde_rl.errors import Divergence, InputError
+from bsde_rl.estimation.coverage import survey_coverage
+from bsde_rl.estimation.estimator import Estimate, Estimator, failure
+from bsde_rl.estimation.local import RegionAccuracy, spot_check
+from bsde_rl.files.archive import read_archive, write_archive
+from bsde_rl.history import Event, finite
+from bsde_rl.models.actor_critic import Agent, build_agent
+from bsde_rl.models.pilot import fly_pilot
+from bsde_rl.models.saving import pack_agent, unpack_agent
+from bsde_rl.settings import TOLERANCE, ActorCritic
+from bsde_rl.solution import Solution
+from bsde_rl.solvers.job import Job
+from bsde_rl.solvers.stages import Stage, first_stage, next_stage
+from bsde_rl.surface import Surface
+from bsde_rl.training.loop import rise_and_fall, train
+from bsde_rl.training.returns import losses, training_policy
+
+_PILOT, _WEIGHTS, _TRAINING, _ESTIMATE, _SPOTS, _COVERAGE = range(6)
+_TRAINING_SHARE = 0.7  # of the budget, at most
+_LEAST_SAMPLING = 0.4  # beside the work of training: so little time buys accuracy well inside the tolerance
+_CHECKPOINT_FROM = 2.0  # work below which starting again is as good as resuming
+
+
+@dataclass
+class _Candidate:
+    """A trained network and what is known of it."""
+
+    stage: Stage
+    agent: Agent
+    estimator: Estimator
+    accuracy: RegionAccuracy | None
+
+
+@dataclass
+class _Progress:
+    work: float = 0.0  # not counting the current candidate's estimator
+    iterations: int = 0
+    training: bool = True
+    stalled: bool = False  # the last stage did not make sampling much cheaper
+
+
+class _Run:
+    def __init__(self, job: Job, model: ActorCritic, tolerance: float, region: Box | None, checkpoint: Path | None):
+        self.job, self.model, self.tolerance, self.region, self.checkpoint = job, model, tolerance, region, checkpoint
+        self.pilot = fly_pilot(job.problem, region, job.steps, job.noise(_PILOT))
+        double = self.pilot.needs_double or tolerance < 5e-6
+        self.problem = replace(job.problem, dtype=torch.float64 if double else torch.float32)
+        # A tighter tolerance takes more work, and gets up to ten times the budget.
+        self.budget = model.budget * min(max(TOLERANCE / tolerance, 1.0) ** 0.7, 10.0)
+        self.progress = _Progress()
+        ends = region and [end.tolist() for end in vars(region).values()]
+        self.identity = repr((model, job.optimizer, job.problem.discretization, job.steps, job.seed, tolerance, ends))
+
+    def _estimator(self, stage: Stage, agent: Agent) -> Estimator:
+        noise = self.job.noise(_ESTIMATE, stage.index)
+        return Estimator(agent, 0.0, self.problem.x0, stage.steps, self.tolerance, self.pilot.hidden_payoff, noise)
+
+    def _train(self, stage: Stage, earlier: _Candidate | None) -> _Candidate:
+        job, progress = self.job, self.progress
+        if earlier is not None and (earlier.stage.width, earlier.stage.dense) == (stage.width, stage.dense):
+            agent = copy.deepcopy(earlier.agent, {id(earlier.agent.problem): self.problem})
+        else:
+            agent = build_agent(self.problem, self.pilot, stage.width, stage.dense, job.noise(_WEIGHTS, stage.index))
+        batches = losses(agent, stage.sampling(self.region), job.noise(_TRAINING, stage.index))
+        before = progress.iterations
+        progress.work += stage.work(agent)
+        for done, loss in train(agent, batches, stage.iterations, job.optimizer, stage.rate, rise_and_fall):
+            progress.iterations = before + done
+            job.history.training(progress.iterations, before + stage.iterations, loss, agent.start_value())
+        estimator, accuracy = self._estimator(stage, agent), None
+        estimator.survey()
+        job.history.estimating(progress.iterations, estimator.value, estimator.error)
+        if self.region is not None:
+            accuracy, work = spot_check(agent, self.region, stage.steps, job.noise(_SPOTS, stage.index))
+            progress.work += work
+        return _Candidate(stage, agent, estimator, accuracy)
+
+    def _shortfall(self, candidate: _Candidate) -> float:
+        """Above 1, the network's own error is too large, whatever sampling does."""
+        estimator, accuracy = candidate.estimator, candidate.accuracy
+        if not math.isfinite(estimator.error):
+            return math.inf
+        ratios = [estimator.sources["network"] / (0.4 * estimator.target or 1.0)]
+        if accuracy is not None:
+            ratios += [part / self.tolerance for part in (accuracy.value / 0.7, accuracy.value_to_spread / 35)]
+            ratios.append(accuracy.gradient / (0.45 * self.tolerance**0.5))
+        return max(ratios) if all(map(math.isfinite, ratios)) else math.inf
+
+    def _prospect(self, candidate: _Candidate) -> float:
+        """Roughly the work still needed with this network. Lower is better."""
+        return candidate.estimator.sampling_work() + self.budget * max(self._shortfall(candidate) - 1, 0.0)
+
+    def _advance(self, best: _Candidate) -> _Candidate:
+        """Train one more stage if that pays, and return the better network."""
+        progress = self.progress
+        affordable = _TRAINING_SHARE * self.budget - progress.work
+        unfit = self._shortfall(best) > 1
+        stage = next_stage(best.stage, self.pilot, best.agent, best.estimator, unfit, affordable)
+        if stage is None or not (
+            unfit or best.estimator.sampling_work() > stage.work(best.agent) * (8 if progress.stalled else 2)
+        ):
+            progress.training = False
+            return best
+        try:
+            candidate = self._train(stage, best)
+        except Divergence:
+            progress.training = False
+            return best
+        before, after = self._prospect(best), self._prospect(candidate)
+        progress.stalled = after > before / 2
+        if after > 2 * before:  # both figures are noisy, and longer training is usually better
+            best.stage = replace(best.stage, setbacks=best.stage.setbacks + 1)
+            best, candidate = candidate, best
+        progress.work += best.estimator.work
+        return candidate
+
+    def _save(self, best: _Candidate) -> None:
+        if self.checkpoint is None or self.progress.work + best.estimator.work < _CHECKPOINT_FROM:
+            return
+        shape, tensors = pack_agent(best.agent)
+        content = {
+            "identity": self.identity,
+            "progress": asdict(self.progress),
+            "stage": asdict(best.stage),
+            "shape": shape,
+            "estimator": best.estimator.state(),
+            "accuracy": best.accuracy and asdict(best.accuracy),
+            "history": [asdict(event) for event in self.job.history.events],
+        }
+        write_archive(self.checkpoint, content, tensors)
+
+    def _resume(self, checkpoint: Path) -> _Candidate:
+        content, tensors = read_archive(checkpoint)
+        if content.get("identity") != self.identity:
+            raise InputError(f"{checkpoint} belongs to a run with other settings. Name another file, or delete it.")
+        agent, stage = unpack_agent(self.problem, content["shape"], tensors), Stage(**content["stage"])
+        estimator = self._estimator(stage, agent)
+        estimator.restore(content["estimator"])
+        self.progress = _Progress(**content["progress"])
+        self.job.history.resume([Event(**event) for event in content["history"]])
+        return _Candidate(stage, agent, estimator, content["accuracy"] and RegionAccuracy(**content["accuracy"]))
+
+    def run(self) -> _Candidate:
+        if self.checkpoint is not None and self.checkpoint.exists():
+            best = self._resume(self.checkpoint)
+        else:
+            best = self._train(first_stage(self.model, self.job.problem, self.pilot, self.region), None)
+        while self.progress.training:
+            self._save(best)
+            best = self._advance(best)
+        estimator = best.estimator
+        least = _LEAST_SAMPLING * first_stage(self.model, self.job.problem, self.pilot, None).work(best.agent)
+        self._save(best)
+        for _ in estimator.converge(least, self.budget - self.progress.work):
+            self._save(best)
+            self.job.history.estimating(self.progress.iterations, estimator.value, estimator.error)
+        return best
+
+    def verdict(self, best: _Candidate) -> Estimate:
+        estimate = best.estimator.estimate()
+        if estimate.status == "ok" and best.accuracy is not None and not best.accuracy.value <= self.tolerance:
+            message = (
+                f"The value at x0 meets the tolerance, but over the region the network is off by "
+                f"{best.accuracy.value:.2%}. Use refine(x), shrink the region, or raise model.budget."
+            )
+            return replace(estimate, status="inaccurate", message=message)
+        return estimate
+
+    def surface(self, best: _Candidate) -> Surface:
+        agent, steps = best.agent, best.stage.steps
+        policy = training_policy(agent) if best.stage.steered else None
+        coverage = survey_coverage(
+            self.problem, self.region, steps, agent.network.spread, self.job.noise(_COVERAGE), policy
+        )
+        return Surface(
+            agent, coverage, self.region, steps, self.tolerance, self.budget, self.pilot.hidden_payoff, self.job.seed
+        )
+
+
+def solve_tuned(
+    job: Job, model: ActorCritic, tolerance: float, region: Box | None, checkpoint: Path | None
+) -> Solution:
+    run = _Run(job, model, tolerance, region, checkpoint)
+    try:
+        best = run.run()
+    except Divergence as cause:
+        message = failure(
+            f"{cause}. The solution may blow up before t = 0, or the driver may be undefined for some y or z: "
+            "shorten the horizon, clamp inside the driver, or lower the learning rate"
+        ).message
+        solution = Solution(None, None, "failed", message, None, 0, job.steps, run.problem)
+    else:
+        estimate = run.verdict(best)
+        solved = estimate.status != "failed"
+        solution = Solution(
+            estimate.value,
+            estimate.error,
+            estimate.status,
+            estimate.message,
+            finite(best.agent.start_value()) if solved else None,
+            sum(weight.numel() for weight in best.agent.parameters()),
+            best.stage.steps,
+            run.problem,
+            error_sources=estimate.sources,
+            region_accuracy=best.accuracy if solved else None,
+            surface=run.surface(best) if solved else None,
+        )
+    if checkpoint is not None:
+        checkpoint.unlink(missing_ok=True)
+    return solution

@@ -1,0 +1,1 @@
+"""The optimisation loop, its optimisers and its losses."""

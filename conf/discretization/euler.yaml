@@ -1,0 +1,6 @@
+# Equal time steps, always by the Euler scheme.
+defaults:
+  - uniform
+  - _self_
+
+exact_step: false

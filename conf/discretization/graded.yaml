@@ -1,0 +1,3 @@
+# Time steps that shrink towards T, exact where the equation has an exact step.
+defaults:
+  - /schema/graded@_here_

@@ -1,0 +1,3 @@
+# Equal time steps, exact where the equation has an exact step.
+defaults:
+  - /schema/uniform@_here_

@@ -1,0 +1,3 @@
+# Black-Scholes-Barenblatt with g = |x|^2.
+defaults:
+  - /schema/barenblatt@_global_

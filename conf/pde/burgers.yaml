@@ -1,0 +1,3 @@
+# Burgers type, solved by logistic(t + mean x).
+defaults:
+  - /schema/burgers@_global_
