@@ -42,13 +42,14 @@ class Adam(Optimizer):
 class Soap(Adam):
     """Adam in the eigenbasis of each weight matrix's gradient covariance."""
 
-    square_decay: float = 0.98
+    momentum: float = 0.8
+    square_decay: float = 0.95
 
 
 @dataclass
 class Discretization:
     grading: float = 1.0  # t = T (1 - (1 - n / N) ** grading): above 1 the steps shrink towards T
-    exact_step: bool = True  # False takes Euler steps even where the equation has an exact one
+    euler: bool = False  # plain Euler steps, rather than the equation's exact step or else Heun's
 
     def __post_init__(self) -> None:
         if not 1 <= self.grading <= 3:
@@ -84,7 +85,7 @@ class ActorCritic(Model):
     discretization = GRADED
 
     iterations: int = 160
-    learning_rate: float = 2e-2
+    learning_rate: float = 3e-2
     width: int = 32
     budget: float = 100.0  # work, in units that take about a second on two cores
 

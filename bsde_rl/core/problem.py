@@ -37,7 +37,7 @@ class Problem:
         self.x0 = self.equation.x0.to(self.device, self.dtype)
         self.dim, self.noise_dim, self.horizon = len(self.x0), self.equation.noise_dim, self.equation.horizon
         self.constants = MatchConstants(self.dtype, self.x0.device)
-        self.steps_exactly = self.discretization.exact_step and defines(self.equation, "exact_step")
+        self.steps_exactly = not self.discretization.euler and defines(self.equation, "exact_step")
         self._drifts = defines(self.equation, "drift")
 
     def call(self, method: str, *arguments: Tensor) -> Any:
@@ -67,8 +67,15 @@ class Problem:
             dw = torch.addcmul(dw, tilt, self.column(dt))
         if self.steps_exactly:
             return self.grouped("exact_step", t, x, dt, dw)
+        plain, length = self.discretization.euler, self.column(dt)
+        t = t if plain else t + dt / 2
         moved = x + self.grouped("diffuse", t, x, dw)
-        return moved.addcmul_(self.grouped("drift", t, x), self.column(dt)) if self._drifts else moved
+        if not self._drifts:
+            return moved
+        drift = self.grouped("drift", t, x)
+        moved.addcmul_(drift, length)
+        # Heun's correction makes the step of second order when sigma does not depend on x.
+        return moved if plain else moved.addcmul_(self.grouped("drift", t, moved) - drift, length, value=0.5)
 
     def pull_back(self, t: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
         """sigma' times a gradient, differentiable in the gradient."""

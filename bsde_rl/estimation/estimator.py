@@ -108,19 +108,49 @@ class Estimator:
 
     def _sample_remainder(self) -> None:
         noise = self._noise.branch(self.remainder.count)
-        sample, work = remainder_sample(self.agent, self.ladder.t, self.ladder.x, self.steps, noise)
+        # A grid finer than training's, or the part of the network's error that is the grid's would not show.
+        steps = max(self.steps + self.steps // 2, min(self.ladder.resolving_steps, self.ladder.levels[-1].steps))
+        sample, work = remainder_sample(self.agent, self.ladder.t, self.ladder.x, steps, noise)
         self.remainder.add(sample)
         self.ladder.work += work
 
     def survey(self) -> None:
         self.ladder.start(max(2, round(self.steps / 5)))
-        self._sample_remainder()
-        while len(self.ladder.levels) < 6 and not math.isfinite(self.ladder.bias() + self.ladder.standard_error):
+        while len(self.ladder.levels) < _MOST_GRIDS - 2 and (
+            self.ladder.resolving_steps > self.ladder.levels[-1].steps or not math.isfinite(self.ladder.bias())
+        ):
             self.ladder.refine()
+        self._sample_remainder()
+        # Enough to tell whether the network is good enough.
+        while (
+            abs(abs(self.remainder.mean) - self.target / 2) < QUANTILE * self._remainder_noise > self.target / 4
+            and self.remainder.count < _MOST_REMAINDER_SAMPLES / 8
+        ):
+            self._sample_remainder()
+        # Differences get less noisy on finer grids, at times by so much that a longer ladder is cheaper.
+        while (before := self.sampling_work()) > 20 * self._refinement_work and self._can_refine:
+            levels = list(self.ladder.levels)
+            self.ladder.refine()
+            if not self.sampling_work() < before:
+                self.ladder.levels = levels
+                break
+
+    @property
+    def _refinement_work(self) -> float:
+        return self.agent.work(512, 3 * self.ladder.levels[-1].steps)
+
+    @property
+    def _can_refine(self) -> bool:
+        return len(self.ladder.levels) < _MOST_GRIDS
+
+    @property
+    def lasting_remainder(self) -> float:
+        """The part of the network's error term that more samples are unlikely to remove."""
+        return abs(self.remainder.mean) + self._remainder_noise
 
     def _sampling_plan(self) -> list[tuple[Level, float]]:
         sources = self.sources
-        room = max(self.target - sources["network"] - self.ladder.bias(doubt=1) - sources["rounding"], self.target / 3)
+        room = max(self.target - self.lasting_remainder - self.ladder.bias(doubt=1) - sources["rounding"], self.target / 3)
         return self.ladder.plan(0.87 * room / QUANTILE)
 
     def sampling_work(self) -> float:
@@ -136,7 +166,7 @@ class Estimator:
                 return
             # When a part that sampling cannot reduce is too large already, the others need not go far below it.
             goal = max(self.target, abs(self.remainder.mean), sources["rounding"])
-            can_refine = len(ladder.levels) < _MOST_GRIDS and self.agent.work(512, 3 * ladder.levels[-1].steps) < left
+            can_refine = self._can_refine and self._refinement_work < left
             if can_refine and ladder.bias(doubt=2) > 0.2 * goal:
                 ladder.refine()
             elif (

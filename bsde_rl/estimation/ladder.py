@@ -19,6 +19,7 @@ from bsde_rl.models.actor_critic import Agent
 # How much of the control variates a difference keeps. On a smooth problem they only add noise to it.
 _CONTROL_SHARES = (1.0, 0.5, 0.0)
 _FIRST_PATHS = 384
+_RESOLVED = 0.02
 _LEAST_SHARE = 0.1  # of the base's work goes to each difference, so that rare events show there too
 
 
@@ -134,7 +135,14 @@ class Ladder:
             return math.inf
         ratio = min(abs(last.tally.mean / before.tally.mean), 0.75) if before.tally.mean else 0.75
         slow = max(ratio / (1 - ratio) - 2 / 3, 0.0)
-        return max(departure - doubt * noise, 0.0) / 3 + slow * max(departure - 2 * noise, 0.0)
+        return max(departure - doubt * noise, 0.0) / 3 + slow * max(departure - (2 + doubt / 2) * noise, 0.0)
+
+    @property
+    def resolving_steps(self) -> int:
+        """The coarsest grid from which on halving the step moves the value little beside the variation of u."""
+        small = _RESOLVED * self.agent.network.value_scale.item()
+        moving = [level for level in self.levels[1:] if not abs(level.tally.mean) - 2 * level.variance_of_mean**0.5 < small]
+        return 2 * moving[-1].steps if moving else self.levels[1].steps
 
     def plan(self, standard_error: float) -> list[tuple[Level, float]]:
         """How many paths each level needs in all, for this standard error at the least work."""

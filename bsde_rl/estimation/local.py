@@ -5,43 +5,38 @@ corrections is the error of the value, and their difference gives the error of i
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from bsde_rl.core.noise import Noise
 from bsde_rl.core.paths import increments, rows_in_cache, time_grid
+from bsde_rl.core.problem import Problem
 from bsde_rl.core.region import Box
 from bsde_rl.estimation.newton import Walker, walk
-from bsde_rl.models.actor_critic import Agent
+from bsde_rl.models.actor_critic import Agent, main_directions
 
-_NUDGE = 0.05  # of the typical move over the whole horizon
-_POINTS = 128
-_PAIRS = 4
-
-Move = Callable[[Tensor, Tensor, Tensor], Tensor]  # (t, x, a standard normal direction) to a displacement
+_NUDGE = 0.15  # of the typical move over the time that is left
+_POINTS = 64
+_MOST_RANK = 4
 
 
-def local_errors(
-    agent: Agent, t: Tensor, x: Tensor, move: Move, size: int, pairs: int, steps: int, noise: Noise, extrapolate: bool
+def _nudged(
+    agent: Agent, t: Tensor, x: Tensor, move: Tensor, steps: int, noise: Noise, extrapolate: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Two independent estimates of u - V, (points, 2), and of its slope along `move`, (points, 2, size)."""
+    """Estimates of u - V at each point and of its slope along each of its moves, both (points, moves)."""
     problem = agent.problem
-    at_once = max(1, rows_in_cache(problem) // (4 * pairs))
-    values, slopes = [], []
-    for times, points in zip(t.split(at_once), x.split(at_once), strict=True):
-        direction = noise.normal(len(points), 2 * pairs, size, dtype=problem.dtype)
-        points = points[:, None].repeat(1, 2 * pairs, 1)
-        nudge = _NUDGE * move(times, points, direction)
-        start = torch.cat([points + nudge, points - nudge], 1)
+    at_once = max(1, rows_in_cache(problem) // (2 * move.shape[1]))
+    corrections = []
+    size = problem.column(_NUDGE * (1 - t / problem.horizon).sqrt())
+    starts = x[:, None] + size * torch.cat([move, -move], 1)
+    for times, start in zip(t.split(at_once), starts.split(at_once), strict=True):
         fine, *coarse = walk(agent, time_grid(problem, steps, times), start, noise, extrapolate, copies=2)
-        correction = 2 * fine.correction - coarse[0].correction if coarse else fine.correction
-        up, down = correction.unflatten(1, (2, 2, pairs)).unbind(1)
-        values.append((up + down).mean(-1) / 2)
-        slopes.append(((up - down)[..., None] * direction.unflatten(1, (2, pairs))).mean(2) / (2 * _NUDGE))
-    return torch.cat(values), torch.cat(slopes)
+        corrections.append(2 * fine.correction - coarse[0].correction if coarse else fine.correction)
+    up, down = torch.cat(corrections).to(problem.dtype).chunk(2, 1)
+    return (up + down) / 2, (up - down) / (2 * size[..., 0])
 
 
 def _visit(agent: Agent, t: float, x: Tensor, steps: int, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
@@ -56,7 +51,24 @@ def _visit(agent: Agent, t: float, x: Tensor, steps: int, noise: Noise) -> tuple
     walker = Walker(agent, times, x.repeat(_POINTS, 1, 1))
     for dt in walker.dt:
         walker.advance(increments(problem, dt, 1, noise))
-    return stop, walker.x[:, 0], walker.log_discount[:, 0].exp() * 2 * left * (1 - fraction)
+    return stop, walker.x, walker.log_discount[:, 0].exp() * 2 * left * (1 - fraction)
+
+
+def _curved_directions(problem: Problem, t: Tensor, x: Tensor, y: Tensor, z: Tensor, noise: Noise) -> Tensor | None:
+    """A few orthonormal directions of z outside which the driver is linear, or None if there are many.
+
+    Errors in other directions leave no remainder, and measuring them would only add noise.
+    """
+    rows = 4 * _MOST_RANK
+    size = noise.uniform(len(t), rows, 1, dtype=z.dtype) * 2
+    moved_y = y + size[..., 0] * (y.roll(1, 0) - y)
+    moved_z = z + size * z.norm(dim=-1).mean() * noise.normal(len(t), rows, problem.noise_dim, dtype=z.dtype)
+    change = problem.linearise(t, x.repeat(1, rows, 1), moved_y, moved_z)[2] - problem.linearise(t, x, y, z)[2]
+    change = normalize(change.flatten(0, 1).double(), dim=1, eps=1e-300)
+    basis, shares = main_directions(change, min(_MOST_RANK, problem.noise_dim), noise)
+    if change.any() and shares.sum() < 0.9999:
+        return None
+    return basis[shares >= 1e-6 * shares.max()].to(z.dtype)
 
 
 @torch.no_grad()
@@ -64,30 +76,53 @@ def remainder_sample(agent: Agent, t: float, x: Tensor, steps: int, noise: Noise
     """Numbers whose mean is the second-order term that the Newton step leaves, and the work that they took.
 
     That term is the integral of e' f'' e / 2 along paths, for the network's error e in (y, z). One estimate of e
-    moves the driver's gradient and an independent one multiplies the move, so their noise does not bias it.
+    moves the driver's gradient. An independent one, taken along that very move, multiplies it, so that noise
+    neither biases the product nor grows with the dimension.
     """
     problem = agent.problem
-    times, points, weights = _visit(agent, t, x, steps, noise)
-    reach = problem.horizon**0.5
+    t_visited, points, weights = _visit(agent, t, x, steps, noise)
+    reading, z = agent(t_visited, points)
+    reach, y, work = problem.horizon**0.5, reading.value, agent.work(_POINTS, steps)
 
-    def move(t: Tensor, x: Tensor, direction: Tensor) -> Tensor:
-        return problem.grouped("diffuse", t, x, direction) * reach
+    def errors_along(direction: Tensor) -> tuple[Tensor, Tensor]:
+        """Of y, and of z along these directions of the noise."""
+        move = problem.grouped("diffuse", t_visited, points.repeat(1, direction.shape[1], 1), direction)
+        value_error, slope = _nudged(agent, t_visited, points[:, 0], move * reach, steps, noise)
+        return value_error.mean(1, keepdim=True), slope[..., None] / reach
 
-    value_error, slope = local_errors(agent, times, points, move, problem.noise_dim, _PAIRS, 2 * steps, noise, False)
-    value_error, z_error = value_error.to(problem.dtype), (slope / reach).to(problem.dtype)
-    points = points[:, None].repeat(1, 2, 1)
-    reading, z = agent(times, points)
-    _, rate, tilt = problem.linearise(times, points, reading.value, z)
-    _, moved_rate, moved_tilt = problem.linearise(times, points, reading.value + value_error, z + z_error)
-    curvature = (moved_rate - rate) * value_error.flip(1) + ((moved_tilt - tilt) * z_error.flip(1)).sum(-1)
-    work = agent.work(_POINTS, steps) + agent.work(4 * _PAIRS * _POINTS, 2 * steps)
-    return weights * curvature.mean(1) / 2, work
+    def gradient_change(y_error: Tensor, z_error: Tensor) -> tuple[Tensor, Tensor]:
+        """f'' e as a central difference, which also sees a kink."""
+        up, down = (problem.linearise(t_visited, points, y + side * y_error, z + side * z_error) for side in (1, -1))
+        return (up[1] - down[1]) / 2, (up[2] - down[2]) / 2
+
+    basis = _curved_directions(problem, t_visited, points, y, z, noise)
+    pairs = 16 if basis is not None and problem.noise_dim > 1 and len(basis) == 1 else 6
+    rank = problem.noise_dim if basis is None else len(basis)
+    direction = normalize(noise.normal(_POINTS, pairs, rank, dtype=problem.dtype), dim=-1) * rank**0.5
+    direction = direction if basis is None else direction @ basis
+    value_error, slope = errors_along(direction)
+    rate, tilt = gradient_change(value_error, (slope * direction).mean(1, keepdim=True))
+    each_pass = agent.work(2 * pairs * _POINTS, steps)
+    if not (rate.any() or tilt.any()):  # the driver is linear
+        return torch.zeros_like(weights), work + each_pass
+    length = tilt.norm(dim=-1, keepdim=True)
+    value_error, slope = errors_along((tilt / length).nan_to_num().repeat(1, pairs, 1))
+    curvature = rate * value_error + (length * slope).mean(1)
+    return weights * curvature[:, 0] / 2, work + 2 * each_pass
 
 
-def _gradient_errors(agent: Agent, t: Tensor, x: Tensor, pairs: int, steps: int, noise: Noise) -> tuple[Tensor, Tensor]:
-    spread = agent.network.spread
-    values, slopes = local_errors(agent, t, x, lambda t, x, way: way * spread, len(spread), pairs, steps, noise, True)
-    return values, slopes / spread
+def _gradient_errors(
+    agent: Agent, t: Tensor, x: Tensor, pairs: int, steps: int, noise: Noise
+) -> tuple[Tensor, Tensor]:
+    """Two independent estimates of u - V, (points, 2), and of its gradient, (points, 2, d)."""
+    spread, values, gradients = agent.network.spread, [], []
+    at_once = max(1, rows_in_cache(agent.problem) // (4 * pairs))
+    for times, points in zip(t.split(at_once), x.split(at_once), strict=True):
+        direction = noise.normal(len(points), 2 * pairs, len(spread), dtype=spread.dtype)
+        value, slope = _nudged(agent, times, points, direction * spread, steps, noise, extrapolate=True)
+        values.append(value.unflatten(1, (2, pairs)).mean(2))
+        gradients.append((slope[..., None] * direction).unflatten(1, (2, pairs)).mean(2) / spread)
+    return torch.cat(values).double(), torch.cat(gradients).double()
 
 
 @torch.no_grad()
@@ -116,7 +151,7 @@ class RegionAccuracy:
 @torch.no_grad()
 def spot_check(agent: Agent, region: Box, steps: int, noise: Noise) -> tuple[RegionAccuracy, float]:
     """Check uniform points of the box, half of them at t = 0. Returns the work too."""
-    problem, points, pairs = agent.problem, 2 * _POINTS, 4 * _PAIRS
+    problem, points, pairs = agent.problem, 256, 16
     t = problem.horizon * 0.99 * noise.uniform(points) * (torch.arange(points, device=problem.device) % 2)
     x = region.place(2 * noise.uniform(points, problem.dim) - 1).to(problem.dtype)
     value_error, gradient_error = _gradient_errors(agent, t, x, pairs, 2 * math.ceil(steps / 2), noise)

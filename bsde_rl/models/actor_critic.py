@@ -4,15 +4,17 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from bsde_rl.core.noise import Noise
 from bsde_rl.core.problem import Problem
 from bsde_rl.models.controls import Controls
-from bsde_rl.models.network import SQUARES, TREND_TERMS, Network, Reading, Shape, time_basis
+from bsde_rl.models.network import CENTRE_TERMS, SQUARES, TREND_TERMS, Network, Reading, Shape, time_basis
 from bsde_rl.models.pilot import Pilot
 
 _MOST_DENSE = 256  # beyond this a d x d form would cost more than everything else
 _FORMS = 3
+_PROJECTIONS = 8
 
 
 class Agent(nn.Module):
@@ -62,15 +64,14 @@ def _extreme_side(slope: Tensor, scaled: Tensor) -> int:
     return 1 if (scaled.gather(1, leader[:, None]).mean() > scaled.mean()) else -1
 
 
-def _directions(slope: Tensor, scaled: Tensor, payoff: Tensor, count: int, noise: Noise) -> tuple[Tensor, Tensor]:
-    """The main directions in which g varies, and the share of each. Regression stands in where g has no slope."""
-    if not slope.any():
-        slope = ((payoff - payoff.mean()) @ scaled)[None]
+def main_directions(slope: Tensor, count: int, noise: Noise) -> tuple[Tensor, Tensor]:
+    """The orthonormal directions that hold most of these rows, and the sum of squares along each, as a share."""
     slope = slope / slope.norm().clamp(min=1e-300)
     directions = noise.normal(slope.shape[1], count, dtype=slope.dtype)
     for _ in range(3):  # subspace iteration; the small shift keeps the rank full
         directions = torch.linalg.qr(slope.T @ (slope @ directions) + 1e-6 * directions).Q
-    return directions.T, (slope @ directions).square().sum(0)
+    shares, rotation = torch.linalg.eigh((slope @ directions).T @ (slope @ directions))
+    return (directions @ rotation).T, shares
 
 
 def _typical_sigma(problem: Problem, pilot: Pilot, spread: Tensor) -> Tensor:
@@ -85,36 +86,66 @@ def _typical_sigma(problem: Problem, pilot: Pilot, spread: Tensor) -> Tensor:
     return (sigma / spread).nan_to_num(0.0, 0.0, 0.0)
 
 
+def couples_coordinates(problem: Problem, pilot: Pilot) -> bool:
+    """Whether g's slope needs full quadratic forms: it is not of low rank, and not each coordinate's own doing."""
+    if problem.dim > _MOST_DENSE:
+        return False
+    slope = normalize(problem.payoff(pilot.end)[1][0] * pilot.spread, dim=1, eps=1e-300)
+    slope, end = slope[slope.any(1)], pilot.end[0][slope.any(1)]
+    if len(slope) < 2 or _extreme_side(slope, end):
+        return False
+    own, centred = normalize(end - end.mean(0), dim=0, eps=1e-300), slope - slope.mean(0)
+    beyond_own = centred.square().sum() - (own * centred).sum(0).square().sum()
+    beyond_rank = torch.linalg.eigvalsh(slope.T @ slope)[:-_PROJECTIONS].sum()
+    return bool(torch.minimum(beyond_own, beyond_rank) > 0.03 * len(slope))
+
+
+@torch.no_grad()
+def inherit(agent: Agent, smaller: Agent) -> None:
+    """Start from a trained model of the same or a smaller shape. The new units begin with no say in the output."""
+    agent.network.second[: smaller.shape.width] = 0
+    known = smaller.state_dict()
+    for name, tensor in agent.state_dict().items():
+        if name in known:
+            tensor[tuple(map(slice, known[name].shape))] = known[name]
+
+
 @torch.no_grad()
 def build_agent(problem: Problem, pilot: Pilot, width: int, dense: bool, noise: Noise) -> Agent:
     """An untrained model whose inputs and output are of order one on the pilot's paths."""
     double = replace(problem, dtype=torch.float64)
-    dim, centre, spread = problem.dim, pilot.x.mean((0, 1)), pilot.spread
+    dim, basis = problem.dim, time_basis(pilot.t, problem.horizon)
+    # The centre moves with time, or a strong drift would drown the variation that matters.
+    course = _regress(basis[:, :CENTRE_TERMS], pilot.x.mean(1))
+    offsets = pilot.x - (basis[:, :CENTRE_TERMS] @ course)[:, None]
+    spread = torch.maximum(offsets.std((0, 1)), 0.02 * pilot.spread)
+    spread = torch.where(pilot.x.std(1).amax(0) > 1e-9 * pilot.spread, spread, pilot.spread)
+    centre = pilot.end[0].mean(0)
     # Rounding removes the pilot's noise, which would make equal coordinates look different.
     spread = spread.median() * (spread / spread.median()).log2().round().exp2()
     end = (pilot.end[0] - centre) / spread
-    payoff, slope = (item[0] for item in double.payoff(pilot.end))
+    slope = double.payoff(pilot.end)[1][0]
     side = _extreme_side(slope * spread, end)
     sigma = _typical_sigma(double, pilot, spread)
     forms = _FORMS if dense and 1 < dim <= _MOST_DENSE else 0
-    pools = abs(side) * (2 if dense else 1)
-    shape = Shape(dim, problem.noise_dim, problem.horizon, width, min(dim, 8), forms, pools, tuple(sigma.shape))
+    shape = Shape(dim, problem.noise_dim, problem.horizon, width, min(dim, _PROJECTIONS), forms, abs(side), tuple(sigma.shape))
     agent = Agent(double, shape, noise)
     network = agent.network
     agent.controls.sigma.copy_(sigma)
-    network.centre.copy_(centre)
+    network.centre.copy_(course)
     network.spread.copy_(spread)
     network.value_scale.copy_(pilot.value_scale)
-    directions, shares = _directions(slope * spread, end, payoff, shape.projections, noise)
+    if not slope.any():  # g is constant or a step, so regress the values instead
+        slope = torch.einsum("gr,grd->d", pilot.value - pilot.value.mean(1, keepdim=True), offsets)[None] / spread**2
+    directions, shares = main_directions(slope * spread, shape.projections, noise)
     network.directions.copy_(directions)
     network.square_weights[0] = 1
     network.square_weights[1] = spread.square() / spread.square().mean()
     network.pool_weights.copy_(side * spread / spread.median())
     network.pool_offsets.copy_(side * (centre - centre.median()) / spread.median())
 
-    basis = time_basis(pilot.t, problem.horizon)
     network.baseline.copy_(_regress(basis, pilot.value.mean(1)))
-    features = network.features(pilot.t, basis, (pilot.x - centre) / spread, double.payoff(pilot.x)[0])[0]
+    features = network.features(pilot.t, basis, offsets / spread, double.payoff(pilot.x)[0])[0]
     network.trend.copy_(_regress(basis[:, :TREND_TERMS], features.mean(1)))
     variation = (features - (basis[:, :TREND_TERMS] @ network.trend)[:, None]).std((0, 1))
     sizes = variation.split(shape.features)

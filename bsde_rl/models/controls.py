@@ -1,7 +1,8 @@
 """Control variates: terms of mean zero that imitate how the critic moves within one step.
 
 Z . dw is the first-order one. The others are Hermite polynomials of dw, so their mean is zero whatever their
-weights are: bad weights cost variance, never bias.
+weights are: bad weights cost variance, never bias. Those of degree one absorb the difference, of order dt, between
+Z at the start of a step and its mean over the step, which would otherwise bias the actor.
 """
 
 import torch
@@ -12,7 +13,7 @@ from bsde_rl.core.noise import Noise
 from bsde_rl.models.network import Network, Reading, Shape
 
 _AXES = 6
-_TERMS = 6 + _AXES
+_TERMS = 7 + 2 * _AXES
 
 
 class Controls(nn.Module):
@@ -56,10 +57,10 @@ class Controls(nn.Module):
             third = along * (second - 2) * ratio * usable
             reach = horizon**0.5 / network.value_scale
             terms = [excess.sum(-1) / noise_dim**0.5, (z * excess).sum(-1) * reach, second, second * length * reach]
-            fixed = torch.stack([*terms, third], -1)
-        learned = linear(unit, normalize(self.axes, dim=1)).square() - 1
+            fixed = torch.stack([*terms, third, first_order / network.value_scale], -1)
+        on_axes = linear(unit, normalize(self.axes, dim=1))
         gates = linear(reading.hidden, self.gates, self.gate_bias)
-        higher = (torch.cat([fixed, learned / 2], -1) * gates[..., 1:]).sum(-1) * (size * network.value_scale)
+        higher = (torch.cat([fixed, (on_axes.square() - 1) / 2, on_axes * (dt/horizon).sqrt()[..., None]], -1) * gates[..., 1:]).sum(-1) * (0.7 * size * network.value_scale)
         if self.sigma.numel():
             with torch.no_grad():
                 quadratic = self._quadratic_features(network, reading.curvature, unit, excess) * dt

@@ -4,7 +4,7 @@ A few features of x feed a small trunk, and also reach the output directly with 
 
 - projections, which start from the directions in which g varies;
 - sums of squares with learned weights, and in later stages full quadratic forms;
-- soft maxima or minima, when g depends on one extreme coordinate at a time;
+- a soft maximum or minimum, when g depends on one extreme coordinate at a time;
 - g itself.
 
 The gradient is written out by the chain rule. That costs one more pass through the trunk and needs no second
@@ -24,6 +24,7 @@ from bsde_rl.core.noise import Noise
 TIME_TERMS = 8
 SQUARES = 3
 TREND_TERMS = 3
+CENTRE_TERMS = 5
 
 PullBack = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -36,7 +37,7 @@ class Shape:
     width: int
     projections: int
     forms: int
-    pools: int
+    pools: int  # 0 or 1
     sigma_shape: tuple[int, ...]  # of the typical sigma: (d,) if diagonal, (noise_dim, d), or (0,) if too large
 
     @property
@@ -86,7 +87,7 @@ class Network(nn.Module):
             return torch.zeros(size, device=noise.device, dtype=torch.float32)
 
         for name, size in {
-            "centre": (dim,),
+            "centre": (CENTRE_TERMS, dim),
             "spread": (dim,),
             "value_scale": (),
             "baseline": (TIME_TERMS,),
@@ -102,7 +103,8 @@ class Network(nn.Module):
         self.squares = nn.Parameter(zeros(SQUARES, dim))
         self.forms = nn.ParameterList(zeros(dim, dim) for _ in range(shape.forms))
         self.pool_shifts = nn.Parameter(zeros(2, dim if shape.pools else 0))
-        self.first = nn.Parameter(noise.normal(width, count) * 0.5)
+        self.first = nn.Parameter(noise.normal(width, count) * 0.35)
+        self.turn = nn.Parameter(zeros(width, count))
         self.second = nn.Parameter(noise.normal(width, width) / width**0.5)
         self.head = nn.Parameter(zeros(1, width))
         # Each of these maps the time basis to coefficients.
@@ -113,38 +115,35 @@ class Network(nn.Module):
 
     def quadratic_weights(self) -> tuple[Tensor, list[Tensor]]:
         """The weights of the sums of squares, and the symmetric matrix of each form."""
-        damping = 0.5 / self.shape.dim
+        damping = 0.25 / self.shape.dim
         return self.square_weights + self.squares, [(form + form.T) * damping for form in self.forms]
 
-    def _pools(self, t: Tensor, basis: Tensor, scaled: Tensor) -> tuple[list[Tensor], list[Tensor], Tensor]:
-        """Soft extremes, the share of each coordinate in them, and the slope of the pooled variable."""
+    def _pool(self, t: Tensor, basis: Tensor, scaled: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The soft extreme, each coordinate's share in it, and the slope of the pooled variable."""
         slope = self.pool_weights * (1 + 0.2 * self.pool_shifts[0])
-        pooled = torch.addcmul(self.pool_offsets + 0.2 * self.pool_shifts[1], scaled, slope)
         natural = 2 * (1.001 - t / self.shape.horizon).rsqrt().to(basis.dtype)
-        values, shares = [], []
-        for index, sharpness in enumerate((linear(basis, self.sharpness).exp() * natural[:, None]).T):
-            sharpness = sharpness[:, None, None] / (1 + index)
-            logits = pooled * sharpness
-            top = logits.detach().amax(-1, keepdim=True)
-            weights = (logits - top).clamp(min=-30).exp()  # the clamp keeps clear of slow denormal numbers
-            total = weights.sum(-1, keepdim=True)
-            values.append((total.log() + top) / sharpness)
-            shares.append(weights / total)
-        return values, shares, slope
+        sharpness = (linear(basis, self.sharpness).exp() * natural[:, None])[..., None]
+        logits = torch.addcmul((self.pool_offsets + 0.2 * self.pool_shifts[1]) * sharpness, scaled, slope * sharpness)
+        top = logits.detach().amax(-1, keepdim=True)
+        weights = (logits - top).clamp(min=-30).exp()  # the clamp keeps clear of slow denormal numbers
+        total = weights.sum(-1, keepdim=True)
+        return (total.log() + top) / sharpness, weights / total, slope
+
+    def scale(self, basis: Tensor, x: Tensor) -> Tensor:
+        return (x - (basis[:, :CENTRE_TERMS] @ self.centre)[:, None]).div_(self.spread)
 
     def forward(self, t: Tensor, x: Tensor, payoff: Tensor, payoff_slope: Tensor) -> Reading:
         basis = time_basis(t, self.shape.horizon).to(x.dtype)
-        scaled = (x - self.centre).div_(self.spread)
+        scaled = self.scale(basis, x)
         features, pull_back = self.features(t, basis, scaled, payoff)
         features = (features - (basis[:, :TREND_TERMS] @ self.trend)[:, None]) * self.feature_scale
 
         # Early on, g says little and may be singular, so the trunk sees it fade in.
-        fade = torch.ones_like(features[:, :1])
-        fade[:, 0, 0] = (t / self.shape.horizon).square()
-        gain = linear(basis, self.first_gain).exp()[:, None]
-        first, first_slope = _silu(
-            (linear(features * fade, self.first) + linear(basis, self.first_bias)[:, None]) * gain
-        )
+        elapsed = (t / self.shape.horizon).to(x.dtype)[:, None, None]
+        fade = torch.cat([elapsed.square(), elapsed.new_ones(len(t), 1, features.shape[-1] - 1)], -1)
+        gain = (1.5 * linear(basis, self.first_gain)).exp()[:, None]
+        weights = torch.addcmul(self.first, self.turn, 2 - 4 * elapsed) * (gain.mT * fade)
+        first, first_slope = _silu(torch.baddbmm(linear(basis, self.first_bias)[:, None] * gain, features, weights.mT))
         second, second_slope = _silu(linear(first, self.second))
         hidden = first + second
         direct = linear(basis, self.direct)[:, None]
@@ -153,30 +152,33 @@ class Network(nn.Module):
             direct = torch.cat([direct[..., :-forms], direct[..., -forms:] + basis[:, None, :forms]], -1)
         value = hidden @ self.head[0] + (features * direct).sum(-1) + 4 * level
 
-        sensitivity = (second_slope @ (self.head.T * self.second) + self.head) * first_slope * gain
-        sensitivity = torch.addcmul(direct, sensitivity @ self.first, fade) * (self.feature_scale * self.value_scale)
+        sensitivity = (second_slope @ (self.head.T * self.second) + self.head) * first_slope
+        sensitivity = torch.baddbmm(direct, sensitivity, weights) * (self.feature_scale * self.value_scale)
         gradient, curvature = pull_back(sensitivity, payoff_slope)
         return Reading((basis @ self.baseline)[:, None] + self.value_scale * value, gradient, hidden, curvature)
 
     def features(self, t: Tensor, basis: Tensor, scaled: Tensor, payoff: Tensor) -> tuple[Tensor, PullBack]:
         """The raw features, and the map from derivatives in them to the gradient in x."""
-        projections = self.directions + self.projections / self.shape.dim**0.5
+        projections = self.directions + self.projections * (1.5 / self.shape.dim**0.5)
         squares, forms = self.quadratic_weights()
         images = [scaled @ form for form in forms]
-        pools, shares, pool_slope = self._pools(t, basis, scaled) if self.shape.pools else ([], [], scaled)
-        features = [payoff[..., None], *pools, linear(scaled.square(), squares), linear(scaled, projections)]
+        features = [payoff[..., None], linear(scaled.square(), squares), linear(scaled, projections)]
+        if self.shape.pools:
+            extreme, shares, pool_slope = self._pool(t, basis, scaled)
+            features.insert(1, extreme)
         features += [(image * scaled).sum(-1, keepdim=True) for image in images]
 
         def pull_back(sensitivity: Tensor, payoff_slope: Tensor) -> tuple[Tensor, Tensor]:
             by_payoff, by_pool, by_square, by_projection, by_form = sensitivity.split(self.shape.features, -1)
             gradient = (by_projection @ (projections / self.spread)).addcmul_(payoff_slope, by_payoff)
             gradient.addcmul_(by_square @ (2 * squares / self.spread), scaled)
-            for parts, weights, unit in ((shares, by_pool, pool_slope), (images, by_form, 2.0)):
-                if parts:
-                    total = parts[0] * weights[..., :1]
-                    for index, part in enumerate(parts[1:], 1):
-                        total.addcmul_(part, weights[..., index, None])
-                    gradient.addcmul_(total, unit / self.spread)
+            if self.shape.pools:
+                gradient.addcmul_(shares * by_pool, pool_slope / self.spread)
+            if images:
+                total = images[0] * by_form[..., :1]
+                for index, image in enumerate(images[1:], 1):
+                    total.addcmul_(image, by_form[..., index, None])
+                gradient.addcmul_(total, 2 / self.spread)
             return gradient, torch.cat([by_square, by_form], -1)
 
         return torch.cat(features, -1), pull_back

@@ -16,7 +16,7 @@ from bsde_rl.models.network import Shape
 
 def _fingerprint(agent: Agent) -> dict[str, Tensor]:
     network = agent.network
-    return fingerprint(agent.problem, network.centre, network.spread, network.baseline[0], network.value_scale)
+    return fingerprint(agent.problem, network.centre[0], network.spread, network.baseline[0], network.value_scale)
 
 
 def pack_agent(agent: Agent) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -1,5 +1,6 @@
 """How long, how wide and on which paths each stage of the tuned model trains."""
 
+import math
 from dataclasses import dataclass, replace
 
 from torch import Tensor
@@ -8,12 +9,12 @@ from bsde_rl.core.problem import Problem
 from bsde_rl.core.region import Box
 from bsde_rl.errors import MOST_STEPS
 from bsde_rl.estimation.estimator import Estimator
-from bsde_rl.models.actor_critic import Agent
+from bsde_rl.models.actor_critic import Agent, couples_coordinates
 from bsde_rl.models.pilot import Pilot
 from bsde_rl.settings import ActorCritic
 from bsde_rl.training.returns import Sampling
 
-_DENSE_AT_ONCE = 32  # up to this d, quadratic forms cost too little to wait for the second stage
+_DENSE_AT_ONCE = 32  # up to this d, quadratic forms cost too little to wait for a sign that they are needed
 _GROWTH = 3
 
 
@@ -49,7 +50,7 @@ def _strong_tilt(problem: Problem, pilot: Pilot, y: Tensor, z: Tensor) -> bool:
 def first_stage(model: ActorCritic, problem: Problem, pilot: Pilot, region: Box | None) -> Stage:
     slope = problem.payoff(pilot.end)[1][:, : pilot.x.shape[1]].expand_as(pilot.x)
     steered = _strong_tilt(problem, pilot, pilot.value, problem.pull_back(pilot.t, pilot.x, slope))
-    dense = problem.dim <= _DENSE_AT_ONCE
+    dense = problem.dim <= _DENSE_AT_ONCE or couples_coordinates(problem, pilot)
     stage = Stage(
         0, model.iterations, model.batch, pilot.steps, model.learning_rate, model.width, dense, steered, False
     )
@@ -61,28 +62,28 @@ def first_stage(model: ActorCritic, problem: Problem, pilot: Pilot, region: Box 
 
 
 def next_stage(
-    stage: Stage, pilot: Pilot, agent: Agent, estimator: Estimator, unfit: bool, affordable: float
+    stage: Stage, pilot: Pilot, agent: Agent, estimator: Estimator, shortfall: float, affordable: float
 ) -> Stage | None:
-    """None when no worthwhile stage is affordable."""
+    """The stage for a network whose own error is `shortfall` times too large. None if no useful one is affordable."""
     if stage.setbacks > 1:
         return None
     reading, z = agent(pilot.t, pilot.x.to(agent.problem.dtype))
-    steered = stage.steered or _strong_tilt(agent.problem, pilot, reading.value, z)
-    # The network learns the grid's solution, so a coarse grid's bias comes back squared in the remainder.
-    coarse = not abs(estimator.ladder.levels[-1].tally.mean) < 5 * estimator.target
-    refine = stage.setbacks or (unfit and coarse)
+    ladder, far = estimator.ladder, shortfall > 2.5
+    # The network learns its grid's solution, and its control variates suit that grid.
+    refine = stage.setbacks or ladder.levels[0].steps > stage.steps or (shortfall > 1 and ladder.resolving_steps > 1.5 * stage.steps)
+    growth = _GROWTH if far or not stage.index or shortfall <= 1 else 1.2
+    larger_batch = far and stage.iterations > 1000
     following = replace(
         stage,
         index=stage.index + 1 + 10 * stage.setbacks,
-        iterations=stage.iterations * _GROWTH,
+        iterations=round(stage.iterations * growth / (2 if larger_batch else 1)),
+        batch=2 * stage.batch if larger_batch else stage.batch * 5 // 8 if refine and stage.batch >= 64 else stage.batch,
         steps=min(2 * stage.steps, MOST_STEPS) if refine else stage.steps,
         rate=stage.rate * (0.3 if stage.setbacks else 0.6),
-        width=stage.width if stage.index or stage.extrapolated else 2 * stage.width,
-        dense=True if not stage.extrapolated else stage.dense,
-        steered=steered,
+        width=2 * stage.width if far and stage.index == 1 and not stage.extrapolated else stage.width,
+        dense=stage.dense or (far and stage.index > 0),
+        steered=stage.steered or _strong_tilt(agent.problem, pilot, reading.value, z),
     )
-    if stage.iterations > 1000:
-        following = replace(following, iterations=stage.iterations * 3 // 2, batch=2 * stage.batch)
-    growth = 1 if (following.width, following.dense) == (stage.width, stage.dense) else 1.7
-    share = min(1.0, affordable / (growth * following.work(agent)))
-    return replace(following, iterations=round(share * following.iterations)) if share > 0.3 else None
+    enlargement = 1 if (following.width, following.dense) == (stage.width, stage.dense) else 1.4
+    share = min(1.0, affordable / (enlargement * following.work(agent)))
+    return replace(following, iterations=math.ceil(share * following.iterations)) if share > 0.3 else None

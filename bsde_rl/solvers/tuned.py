@@ -1,6 +1,5 @@
 """The tuned model's solver: train in stages while that is cheaper than sampling, then sample to the tolerance."""
 
-import copy
 import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from bsde_rl.estimation.estimator import Estimate, Estimator, failure
 from bsde_rl.estimation.local import RegionAccuracy, spot_check
 from bsde_rl.files.archive import read_archive, write_archive
 from bsde_rl.history import Event, finite
-from bsde_rl.models.actor_critic import Agent, build_agent
+from bsde_rl.models.actor_critic import Agent, build_agent, inherit
 from bsde_rl.models.pilot import fly_pilot
 from bsde_rl.models.saving import pack_agent, unpack_agent
 from bsde_rl.settings import TOLERANCE, ActorCritic
@@ -39,6 +38,7 @@ class _Candidate:
     agent: Agent
     estimator: Estimator
     accuracy: RegionAccuracy | None
+    loss: float
 
 
 @dataclass
@@ -67,10 +67,9 @@ class _Run:
 
     def _train(self, stage: Stage, earlier: _Candidate | None) -> _Candidate:
         job, progress = self.job, self.progress
-        if earlier is not None and (earlier.stage.width, earlier.stage.dense) == (stage.width, stage.dense):
-            agent = copy.deepcopy(earlier.agent, {id(earlier.agent.problem): self.problem})
-        else:
-            agent = build_agent(self.problem, self.pilot, stage.width, stage.dense, job.noise(_WEIGHTS, stage.index))
+        agent = build_agent(self.problem, self.pilot, stage.width, stage.dense, job.noise(_WEIGHTS, stage.index))
+        if earlier is not None:
+            inherit(agent, earlier.agent)
         batches = losses(agent, stage.sampling(self.region), job.noise(_TRAINING, stage.index))
         before = progress.iterations
         progress.work += stage.work(agent)
@@ -83,31 +82,27 @@ class _Run:
         if self.region is not None:
             accuracy, work = spot_check(agent, self.region, stage.steps, job.noise(_SPOTS, stage.index))
             progress.work += work
-        return _Candidate(stage, agent, estimator, accuracy)
+        return _Candidate(stage, agent, estimator, accuracy, loss)
 
     def _shortfall(self, candidate: _Candidate) -> float:
         """Above 1, the network's own error is too large, whatever sampling does."""
         estimator, accuracy = candidate.estimator, candidate.accuracy
         if not math.isfinite(estimator.error):
             return math.inf
-        ratios = [estimator.sources["network"] / (0.4 * estimator.target or 1.0)]
+        ratios = [estimator.lasting_remainder / (0.5 * estimator.target or 1.0)]
         if accuracy is not None:
             ratios += [part / self.tolerance for part in (accuracy.value / 0.7, accuracy.value_to_spread / 35)]
             ratios.append(accuracy.gradient / (0.45 * self.tolerance**0.5))
         return max(ratios) if all(map(math.isfinite, ratios)) else math.inf
 
-    def _prospect(self, candidate: _Candidate) -> float:
-        """Roughly the work still needed with this network. Lower is better."""
-        return candidate.estimator.sampling_work() + self.budget * max(self._shortfall(candidate) - 1, 0.0)
-
     def _advance(self, best: _Candidate) -> _Candidate:
         """Train one more stage if that pays, and return the better network."""
         progress = self.progress
         affordable = _TRAINING_SHARE * self.budget - progress.work
-        unfit = self._shortfall(best) > 1
-        stage = next_stage(best.stage, self.pilot, best.agent, best.estimator, unfit, affordable)
+        shortfall = self._shortfall(best)
+        stage = next_stage(best.stage, self.pilot, best.agent, best.estimator, shortfall, affordable)
         if stage is None or not (
-            unfit or best.estimator.sampling_work() > stage.work(best.agent) * (8 if progress.stalled else 2)
+            shortfall > 1 or best.estimator.sampling_work() > stage.work(best.agent) * (8 if progress.stalled else 2)
         ):
             progress.training = False
             return best
@@ -116,9 +111,9 @@ class _Run:
         except Divergence:
             progress.training = False
             return best
-        before, after = self._prospect(best), self._prospect(candidate)
-        progress.stalled = after > before / 2
-        if after > 2 * before:  # both figures are noisy, and longer training is usually better
+        progress.stalled = not candidate.estimator.sampling_work() < best.estimator.sampling_work() / 2
+        broken = math.isinf(candidate.estimator.error) and math.isfinite(best.estimator.error)
+        if broken or candidate.loss > 1.5 * best.loss:
             best.stage = replace(best.stage, setbacks=best.stage.setbacks + 1)
             best, candidate = candidate, best
         progress.work += best.estimator.work
@@ -135,6 +130,7 @@ class _Run:
             "shape": shape,
             "estimator": best.estimator.state(),
             "accuracy": best.accuracy and asdict(best.accuracy),
+            "loss": best.loss,
             "history": [asdict(event) for event in self.job.history.events],
         }
         write_archive(self.checkpoint, content, tensors)
@@ -148,7 +144,7 @@ class _Run:
         estimator.restore(content["estimator"])
         self.progress = _Progress(**content["progress"])
         self.job.history.resume([Event(**event) for event in content["history"]])
-        return _Candidate(stage, agent, estimator, content["accuracy"] and RegionAccuracy(**content["accuracy"]))
+        return _Candidate(stage, agent, estimator, content["accuracy"] and RegionAccuracy(**content["accuracy"]), content["loss"])
 
     def run(self) -> _Candidate:
         if self.checkpoint is not None and self.checkpoint.exists():

@@ -3,4 +3,4 @@ defaults:
   - uniform
   - _self_
 
-exact_step: false
+euler: true
