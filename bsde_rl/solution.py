@@ -26,7 +26,7 @@ from bsde_rl.settings import DEVICE, Discretization
 from bsde_rl.surface import Surface, Values
 
 SOLUTION_FILE = "solution.safetensors"
-_SURFACE_NUMBERS = ("steps", "tolerance", "budget", "hidden_payoff", "seed")
+_SURFACE_NUMBERS = ("steps", "tolerance", "budget", "hidden_payoff", "seed", "policy_only")
 
 
 @dataclass

@@ -37,6 +37,7 @@ class Surface:
     budget: float
     hidden_payoff: float
     seed: int
+    policy_only: bool  # no uncontrolled paths were trained on
 
     @cached_property
     def precise(self) -> Agent:

@@ -79,12 +79,14 @@ def _percent(fraction: float) -> str:
 
 def show_table(rows: Sequence[Row]) -> None:
     header, *body = as_text(rows)
-    table, console = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True), _console()
+    table, console = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True), _console()
     for name in header:
         table.add_column(Text(name), overflow="fold")
     for cells in body:
         table.add_row(*map(Text, cells))
+    console.print()
     console.print(table)
+    console.print()
 
 
 def show_result(record: Record, folder: Path) -> None:

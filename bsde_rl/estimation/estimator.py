@@ -150,7 +150,9 @@ class Estimator:
 
     def _sampling_plan(self) -> list[tuple[Level, float]]:
         sources = self.sources
-        room = max(self.target - self.lasting_remainder - self.ladder.bias(doubt=1) - sources["rounding"], self.target / 3)
+        room = max(
+            self.target - self.lasting_remainder - self.ladder.bias(doubt=1) - sources["rounding"], self.target / 3
+        )
         return self.ladder.plan(0.87 * room / QUANTILE)
 
     def sampling_work(self) -> float:

@@ -44,6 +44,12 @@ class Level:
         return self.tally.variance / self.tally.count
 
 
+def _departure(before: Level, after: Level) -> tuple[float, float]:
+    """How far a difference is from half of the one before, doubled, and the standard error of that."""
+    noise = math.sqrt(4 * after.variance_of_mean + before.variance_of_mean)
+    return abs(2 * after.tally.mean - before.tally.mean), noise
+
+
 @dataclass
 class Ladder:
     agent: Agent
@@ -126,22 +132,28 @@ class Ladder:
 
         At first order each difference is half of the one before. A third of the departure from that is the last
         term that was cancelled, and stands as the bound. When differences shrink more slowly, as they do at order
-        one half, the rest of their geometric series is added.
+        one half, the rest of their geometric series is added. One pair of differences can look first-order by chance,
+        so most of the extrapolation itself counts as error until an earlier pair confirms the order.
         """
         before, last = self.levels[-2:]
-        departure = abs(2 * last.tally.mean - before.tally.mean)
-        noise = math.sqrt(4 * last.variance_of_mean + before.variance_of_mean)
+        departure, noise = _departure(before, last)
         if not math.isfinite(departure + noise):
             return math.inf
         ratio = min(abs(last.tally.mean / before.tally.mean), 0.75) if before.tally.mean else 0.75
-        slow = max(ratio / (1 - ratio) - 2 / 3, 0.0)
-        return max(departure - doubt * noise, 0.0) / 3 + slow * max(departure - (2 + doubt / 2) * noise, 0.0)
+        slow = max(ratio / (1 - ratio) - 2 / 3, 0.0) * max(departure - (2 + doubt / 2) * noise, 0.0)
+        unconfirmed = 2 / 3 * (abs(last.tally.mean) - (1 + doubt / 2) * last.variance_of_mean**0.5)
+        if len(self.levels) > 3:
+            earlier, earlier_noise = _departure(*self.levels[-3:-1])
+            unconfirmed = min(unconfirmed, (earlier - 2 * earlier_noise) / 8)
+        return max((departure - doubt * noise) / 3 + slow, unconfirmed, slow)
 
     @property
     def resolving_steps(self) -> int:
         """The coarsest grid from which on halving the step moves the value little beside the variation of u."""
         small = _RESOLVED * self.agent.network.value_scale.item()
-        moving = [level for level in self.levels[1:] if not abs(level.tally.mean) - 2 * level.variance_of_mean**0.5 < small]
+        moving = [
+            level for level in self.levels[1:] if not abs(level.tally.mean) - 2 * level.variance_of_mean**0.5 < small
+        ]
         return 2 * moving[-1].steps if moving else self.levels[1].steps
 
     def plan(self, standard_error: float) -> list[tuple[Level, float]]:

@@ -111,9 +111,7 @@ def remainder_sample(agent: Agent, t: float, x: Tensor, steps: int, noise: Noise
     return weights * curvature[:, 0] / 2, work + 2 * each_pass
 
 
-def _gradient_errors(
-    agent: Agent, t: Tensor, x: Tensor, pairs: int, steps: int, noise: Noise
-) -> tuple[Tensor, Tensor]:
+def _gradient_errors(agent: Agent, t: Tensor, x: Tensor, pairs: int, steps: int, noise: Noise) -> tuple[Tensor, Tensor]:
     """Two independent estimates of u - V, (points, 2), and of its gradient, (points, 2, d)."""
     spread, values, gradients = agent.network.spread, [], []
     at_once = max(1, rows_in_cache(agent.problem) // (4 * pairs))

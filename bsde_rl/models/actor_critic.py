@@ -128,7 +128,9 @@ def build_agent(problem: Problem, pilot: Pilot, width: int, dense: bool, noise: 
     side = _extreme_side(slope * spread, end)
     sigma = _typical_sigma(double, pilot, spread)
     forms = _FORMS if dense and 1 < dim <= _MOST_DENSE else 0
-    shape = Shape(dim, problem.noise_dim, problem.horizon, width, min(dim, _PROJECTIONS), forms, abs(side), tuple(sigma.shape))
+    shape = Shape(
+        dim, problem.noise_dim, problem.horizon, width, min(dim, _PROJECTIONS), forms, abs(side), tuple(sigma.shape)
+    )
     agent = Agent(double, shape, noise)
     network = agent.network
     agent.controls.sigma.copy_(sigma)

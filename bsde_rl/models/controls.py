@@ -60,7 +60,10 @@ class Controls(nn.Module):
             fixed = torch.stack([*terms, third, first_order / network.value_scale], -1)
         on_axes = linear(unit, normalize(self.axes, dim=1))
         gates = linear(reading.hidden, self.gates, self.gate_bias)
-        higher = (torch.cat([fixed, (on_axes.square() - 1) / 2, on_axes * (dt/horizon).sqrt()[..., None]], -1) * gates[..., 1:]).sum(-1) * (0.7 * size * network.value_scale)
+        higher = (
+            torch.cat([fixed, (on_axes.square() - 1) / 2, on_axes * (dt / horizon).sqrt()[..., None]], -1)
+            * gates[..., 1:]
+        ).sum(-1) * (0.7 * size * network.value_scale)
         if self.sigma.numel():
             with torch.no_grad():
                 quadratic = self._quadratic_features(network, reading.curvature, unit, excess) * dt

@@ -45,6 +45,11 @@ class Pilot:
         return bool(offsets.abs().max() > 2e3 or scales.log10().abs().max() > 8)
 
 
+def thin_out(by_step: Tensor) -> Tensor:
+    """A few evenly spaced steps, with their groups side by side."""
+    return by_step[torch.linspace(0, len(by_step) - 1, min(_TIMES_KEPT, len(by_step))).round().long()].flatten(0, 1)
+
+
 def _paths(problem: Problem, region: Box | None, steps: int, noise: Noise, reach: float = 1.0) -> Paths:
     """Pairs of mirrored paths, so that a symmetric equation gets exactly symmetric scales."""
     pairs = min(32, max(4, 2**21 // (_GROUPS * steps * max(problem.dim, problem.noise_dim))))
@@ -99,8 +104,5 @@ def fly_pilot(problem: Problem, region: Box | None, steps: int, noise: Noise) ->
     if payoff.min() == payoff.max():
         far = torch.cat([_paths(problem, region, steps, noise, reach).x[-1] for reach in (2.0, 4.0)])
         hidden = (problem.grouped("terminal", far) - payoff[0, 0]).nan_to_num(0.0, 0.0, 0.0).abs().max().item()
-    kept = torch.linspace(0, steps, min(_TIMES_KEPT, steps + 1)).round().long()
-    t, x, value = (
-        item[kept].flatten(0, 1) for item in (paths.times, paths.x, _backward_values(problem, paths, payoff))
-    )
+    t, x, value = (thin_out(item) for item in (paths.times, paths.x, _backward_values(problem, paths, payoff)))
     return Pilot(t, x, value, paths.x[-1].flatten(0, 1)[None], steps, hidden)

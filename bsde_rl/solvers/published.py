@@ -34,9 +34,12 @@ def _still_drifting(events: list[Event], noise_floor: float) -> bool:
 def solve_published(job: Job, settings: PublishedModel) -> Solution:
     problem = replace(job.problem, dtype=torch.float32)
     held_out = plain_paths(problem, job.steps, _HELD_OUT, job.noise(0))
+    no_actor = torch.zeros_like(held_out.dw[:, 0])
+    plain_start = start_without_actor(problem, held_out)
+    plain_loss = clipped_square(mismatch(problem, held_out, plain_start, no_actor), settings.clip).item()
     model: Published
     if isinstance(settings, DeepBSDE):
-        start_range = settings.start_range or [start_without_actor(problem, held_out).item()] * 2
+        start_range = settings.start_range or [plain_start.item()] * 2
         model = StepwiseNetworks(problem, job.steps, start_range, job.noise(1))
     else:
         model = SharedNetworks(problem, isinstance(settings, ActorCriticPaper) and settings.time_input, job.noise(1))
@@ -44,7 +47,7 @@ def solve_published(job: Job, settings: PublishedModel) -> Solution:
 
     def held_out_loss(with_actor: bool = True) -> float:
         model.eval()
-        z = model(held_out) if with_actor else torch.zeros_like(held_out.dw[:, 0])
+        z = model(held_out) if with_actor else no_actor
         loss = clipped_square(mismatch(problem, held_out, model.start(), z), settings.clip).item()
         model.train()
         return loss
@@ -83,4 +86,7 @@ def solve_published(job: Job, settings: PublishedModel) -> Solution:
     if _still_drifting(job.history.events, 0.02 * final["held_out"] ** 0.5):
         solution.status = "inaccurate"
         solution.message += " It was still drifting when training ended: raise model.iterations."
+    elif final["held_out"] > 3 * plain_loss and abs(value - plain_start.item()) > plain_loss**0.5:
+        solution.status = "inaccurate"
+        solution.message += " It is stuck where a constant with no actor fits far better: raise model.iterations."
     return solution

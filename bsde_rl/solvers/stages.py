@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from bsde_rl.core.noise import Noise
 from bsde_rl.core.problem import Problem
 from bsde_rl.core.region import Box
 from bsde_rl.errors import MOST_STEPS
 from bsde_rl.estimation.estimator import Estimator
 from bsde_rl.models.actor_critic import Agent, couples_coordinates
-from bsde_rl.models.pilot import Pilot
+from bsde_rl.models.pilot import Pilot, thin_out
 from bsde_rl.settings import ActorCritic
-from bsde_rl.training.returns import Sampling
+from bsde_rl.training.returns import GROUPS, Sampling, training_paths
 
 _DENSE_AT_ONCE = 32  # up to this d, quadratic forms cost too little to wait for a sign that they are needed
 _GROWTH = 3
+MIXED, POLICY_ONLY = 3, 4  # one path in four stays uncontrolled if it can, since users ask about those too
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Stage:
     rate: float
     width: int
     dense: bool
-    steered: bool
+    steered: int  # paths in four that follow the policy
     extrapolated: bool
     setbacks: int = 0  # later stages that came out worse than this one
 
@@ -41,15 +43,28 @@ class Stage:
         return self.iterations * (2e-3 + 2.2 * agent.work(points, 1) + policy)
 
 
-def _strong_tilt(problem: Problem, pilot: Pilot, y: Tensor, z: Tensor) -> bool:
-    """Whether the policy moves paths by about a standard deviation or more, so that training should follow it."""
+def _steering(problem: Problem, pilot: Pilot, y: Tensor, z: Tensor) -> int:
+    """Training follows a policy that moves paths by about a standard deviation or more."""
     tilt = problem.linearise(pilot.t, pilot.x.to(z), y, z)[2]
-    return bool(tilt.square().sum(-1).median() * problem.horizon > 0.5)
+    return MIXED if tilt.square().sum(-1).median() * problem.horizon > 0.5 else 0
+
+
+def pilot_under_policy(agent: Agent, pilot: Pilot, noise: Noise) -> Pilot | None:
+    """New scales, if the policy takes paths so far away that one network cannot serve both kinds of path."""
+    groups = len(pilot.end[0]) // pilot.x.shape[1]
+    sampling = Sampling(pilot.steps, GROUPS * pilot.x.shape[1], None, POLICY_ONLY, extrapolated=False)
+    paths = training_paths(agent, sampling, groups, noise)[0]
+    t, x, end = thin_out(paths.times), thin_out(paths.x), paths.x[-1].flatten(0, 1)[None]
+    before, after = (agent.problem.payoff(points.to(x))[0] for points in (pilot.end, end))
+    value = agent(t, x)[0].value
+    if not value.isfinite().all() or (after.mean() - before.mean()).abs() <= 6 * before.std():
+        return None
+    return replace(pilot, t=t, x=x.double(), value=value.double(), end=end.double())
 
 
 def first_stage(model: ActorCritic, problem: Problem, pilot: Pilot, region: Box | None) -> Stage:
     slope = problem.payoff(pilot.end)[1][:, : pilot.x.shape[1]].expand_as(pilot.x)
-    steered = _strong_tilt(problem, pilot, pilot.value, problem.pull_back(pilot.t, pilot.x, slope))
+    steered = _steering(problem, pilot, pilot.value, problem.pull_back(pilot.t, pilot.x, slope))
     dense = problem.dim <= _DENSE_AT_ONCE or couples_coordinates(problem, pilot)
     stage = Stage(
         0, model.iterations, model.batch, pilot.steps, model.learning_rate, model.width, dense, steered, False
@@ -70,19 +85,27 @@ def next_stage(
     reading, z = agent(pilot.t, pilot.x.to(agent.problem.dtype))
     ladder, far = estimator.ladder, shortfall > 2.5
     # The network learns its grid's solution, and its control variates suit that grid.
-    refine = stage.setbacks or ladder.levels[0].steps > stage.steps or (shortfall > 1 and ladder.resolving_steps > 1.5 * stage.steps)
+    refine = (
+        stage.setbacks
+        or ladder.levels[0].steps > stage.steps
+        or (shortfall > 1 and ladder.resolving_steps > 1.5 * stage.steps)
+    )
     growth = _GROWTH if far or not stage.index or shortfall <= 1 else 1.2
     larger_batch = far and stage.iterations > 1000
     following = replace(
         stage,
         index=stage.index + 1 + 10 * stage.setbacks,
         iterations=round(stage.iterations * growth / (2 if larger_batch else 1)),
-        batch=2 * stage.batch if larger_batch else stage.batch * 5 // 8 if refine and stage.batch >= 64 else stage.batch,
+        batch=2 * stage.batch
+        if larger_batch
+        else stage.batch * 5 // 8
+        if refine and stage.batch >= 64
+        else stage.batch,
         steps=min(2 * stage.steps, MOST_STEPS) if refine else stage.steps,
         rate=stage.rate * (0.3 if stage.setbacks else 0.6),
         width=2 * stage.width if far and stage.index == 1 and not stage.extrapolated else stage.width,
         dense=stage.dense or (far and stage.index > 0),
-        steered=stage.steered or _strong_tilt(agent.problem, pilot, reading.value, z),
+        steered=stage.steered or _steering(agent.problem, pilot, reading.value, z),
     )
     enlargement = 1 if (following.width, following.dense) == (stage.width, stage.dense) else 1.4
     share = min(1.0, affordable / (enlargement * following.work(agent)))

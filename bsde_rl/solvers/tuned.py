@@ -14,12 +14,12 @@ from bsde_rl.estimation.local import RegionAccuracy, spot_check
 from bsde_rl.files.archive import read_archive, write_archive
 from bsde_rl.history import Event, finite
 from bsde_rl.models.actor_critic import Agent, build_agent, inherit
-from bsde_rl.models.pilot import fly_pilot
+from bsde_rl.models.pilot import Pilot, fly_pilot
 from bsde_rl.models.saving import pack_agent, unpack_agent
 from bsde_rl.settings import TOLERANCE, ActorCritic
 from bsde_rl.solution import Solution
 from bsde_rl.solvers.job import Job
-from bsde_rl.solvers.stages import Stage, first_stage, next_stage
+from bsde_rl.solvers.stages import MIXED, POLICY_ONLY, Stage, first_stage, next_stage, pilot_under_policy
 from bsde_rl.surface import Surface
 from bsde_rl.training.loop import rise_and_fall, train
 from bsde_rl.training.returns import losses, training_policy
@@ -38,7 +38,7 @@ class _Candidate:
     agent: Agent
     estimator: Estimator
     accuracy: RegionAccuracy | None
-    loss: float
+    loss: float  # in the units of u
 
 
 @dataclass
@@ -65,11 +65,11 @@ class _Run:
         noise = self.job.noise(_ESTIMATE, stage.index)
         return Estimator(agent, 0.0, self.problem.x0, stage.steps, self.tolerance, self.pilot.hidden_payoff, noise)
 
-    def _train(self, stage: Stage, earlier: _Candidate | None) -> _Candidate:
+    def _train(self, stage: Stage, pilot: Pilot, earlier: Agent | None) -> _Candidate:
         job, progress = self.job, self.progress
-        agent = build_agent(self.problem, self.pilot, stage.width, stage.dense, job.noise(_WEIGHTS, stage.index))
+        agent = build_agent(self.problem, pilot, stage.width, stage.dense, job.noise(_WEIGHTS, stage.index))
         if earlier is not None:
-            inherit(agent, earlier.agent)
+            inherit(agent, earlier)
         batches = losses(agent, stage.sampling(self.region), job.noise(_TRAINING, stage.index))
         before = progress.iterations
         progress.work += stage.work(agent)
@@ -82,7 +82,7 @@ class _Run:
         if self.region is not None:
             accuracy, work = spot_check(agent, self.region, stage.steps, job.noise(_SPOTS, stage.index))
             progress.work += work
-        return _Candidate(stage, agent, estimator, accuracy, loss)
+        return _Candidate(stage, agent, estimator, accuracy, loss * agent.network.value_scale.item())
 
     def _shortfall(self, candidate: _Candidate) -> float:
         """Above 1, the network's own error is too large, whatever sampling does."""
@@ -106,8 +106,14 @@ class _Run:
         ):
             progress.training = False
             return best
+        moved = None
+        if stage.steered == MIXED and shortfall > 1 and self.region is None:
+            moved = pilot_under_policy(best.agent, self.pilot, self.job.noise(_PILOT, stage.index))
         try:
-            candidate = self._train(stage, best)
+            if moved is None:
+                candidate = self._train(stage, self.pilot, best.agent)
+            else:
+                candidate = self._train(replace(stage, steered=POLICY_ONLY), moved, None)
         except Divergence:
             progress.training = False
             return best
@@ -144,13 +150,15 @@ class _Run:
         estimator.restore(content["estimator"])
         self.progress = _Progress(**content["progress"])
         self.job.history.resume([Event(**event) for event in content["history"]])
-        return _Candidate(stage, agent, estimator, content["accuracy"] and RegionAccuracy(**content["accuracy"]), content["loss"])
+        return _Candidate(
+            stage, agent, estimator, content["accuracy"] and RegionAccuracy(**content["accuracy"]), content["loss"]
+        )
 
     def run(self) -> _Candidate:
         if self.checkpoint is not None and self.checkpoint.exists():
             best = self._resume(self.checkpoint)
         else:
-            best = self._train(first_stage(self.model, self.job.problem, self.pilot, self.region), None)
+            best = self._train(first_stage(self.model, self.job.problem, self.pilot, self.region), self.pilot, None)
         while self.progress.training:
             self._save(best)
             best = self._advance(best)
@@ -174,12 +182,20 @@ class _Run:
 
     def surface(self, best: _Candidate) -> Surface:
         agent, steps = best.agent, best.stage.steps
-        policy = training_policy(agent) if best.stage.steered else None
+        policy = training_policy(agent, best.stage.steered)
         coverage = survey_coverage(
             self.problem, self.region, steps, agent.network.spread, self.job.noise(_COVERAGE), policy
         )
         return Surface(
-            agent, coverage, self.region, steps, self.tolerance, self.budget, self.pilot.hidden_payoff, self.job.seed
+            agent,
+            coverage,
+            self.region,
+            steps,
+            self.tolerance,
+            self.budget,
+            self.pilot.hidden_payoff,
+            self.job.seed,
+            best.stage.steered == POLICY_ONLY,
         )
 
 

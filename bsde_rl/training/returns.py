@@ -20,7 +20,7 @@ class Sampling:
     steps: int
     batch: int
     region: Box | None
-    steered: bool  # most paths follow the policy
+    steered: int  # how many paths in every four follow the policy
     extrapolated: bool  # targets come from two grids, which removes the first-order bias of the time step
 
 
@@ -46,17 +46,17 @@ def residuals(agent: Agent, paths: Paths) -> Tensor:
     return excess + gain.flip(0).cumsum(0).flip(0)
 
 
-def training_policy(agent: Agent) -> Policy:
-    """The tilt f_z on three paths in four. The rest stay uncontrolled, since users ask about those too."""
+def training_policy(agent: Agent, steered: int) -> Policy | None:
+    """The tilt f_z on this many paths in every four."""
     problem = agent.problem
 
     def policy(t: Tensor, x: Tensor, dt: Tensor) -> Tensor:
-        steered = (torch.arange(x.shape[1], device=x.device) % 4 != 3)[:, None]
+        chosen = (torch.arange(x.shape[1], device=x.device) % 4 < steered)[:, None]
         reading, z = agent(t, x)
         limit = problem.column(problem.horizon**0.5 / dt)  # a young policy must not throw a path far in one step
-        return problem.linearise(t, x, reading.value, z)[2].clamp(-limit, limit) * steered
+        return problem.linearise(t, x, reading.value, z)[2].clamp(-limit, limit) * chosen
 
-    return policy
+    return policy if steered else None
 
 
 def training_paths(agent: Agent, sampling: Sampling, groups: int, noise: Noise) -> list[Paths]:
@@ -64,7 +64,7 @@ def training_paths(agent: Agent, sampling: Sampling, groups: int, noise: Noise) 
     problem, rows = agent.problem, sampling.batch // GROUPS
     t, x = starts(problem, sampling.region, groups, rows, noise)
     times = time_grid(problem, sampling.steps, t, noise.uniform(groups) * 0.96 + 0.02)
-    policy = training_policy(agent) if sampling.steered else None
+    policy = training_policy(agent, sampling.steered)
     if not sampling.extrapolated:
         return [simulate(problem, times, x, increments(problem, times.diff(dim=0), rows, noise), policy)]
     fine = halve_steps(times)
