@@ -127,6 +127,10 @@ class _Probe:
         self.check_slope("driver", "y", lambda moved: self.call("driver", t, x, moved, z), y)
         self.check_slope("driver", "z", lambda moved: self.call("driver", t, x, y, moved), z)
 
+    def is_additive(self, t: Tensor, x: Tensor) -> bool:
+        dw = self.noise.normal(len(x), self.problem.noise_dim, dtype=x.dtype)
+        return _agree(self.call("diffuse", t, x, dw), self.call("diffuse", t, x.roll(1, 0), dw), 1e-6)
+
     def is_diagonal(self, t: Tensor, x: Tensor) -> bool:
         if self.problem.dim != self.problem.noise_dim:
             return False
@@ -149,7 +153,9 @@ def _probe(problem: Problem) -> Problem:
     if problem.steps_exactly:
         single.problem.call("exact_step", t32, x32, t32, z32)
     foreign = problem.constants.needed or single.problem.constants.needed
-    return replace(problem, diagonal=checks.is_diagonal(t, x), foreign_constants=foreign)
+    return replace(
+        problem, diagonal=checks.is_diagonal(t, x), additive=checks.is_additive(t, x), foreign_constants=foreign
+    )
 
 
 def _device(name: str) -> torch.device:

@@ -30,6 +30,7 @@ class Problem:
     device: torch.device
     dtype: torch.dtype = torch.float64
     diagonal: bool = False  # sigma is diagonal, so it is its own transpose
+    additive: bool = False  # sigma does not depend on x
     foreign_constants: bool = True  # False skips MatchConstants, which costs some microseconds an operation
     constants: MatchConstants = field(init=False)
 
@@ -39,6 +40,11 @@ class Problem:
         self.constants = MatchConstants(self.dtype, self.x0.device)
         self.steps_exactly = not self.discretization.euler and defines(self.equation, "exact_step")
         self._drifts = defines(self.equation, "drift")
+
+    def extrapolate(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        """Cancel the leading bias of the time step, from the same quantity on a grid and on one half as fine."""
+        second_order = self.steps_exactly or (self.additive and not self.discretization.euler)
+        return fine + (fine - coarse) / (3 if second_order else 1)
 
     def call(self, method: str, *arguments: Tensor) -> Any:
         """One of the equation's methods on flat batches, as the user wrote it."""

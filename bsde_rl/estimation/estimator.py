@@ -121,19 +121,27 @@ class Estimator:
         ):
             self.ladder.refine()
         self._sample_remainder()
+        self._try_finer_grids()
         # Enough to tell whether the network is good enough.
         while (
             abs(abs(self.remainder.mean) - self.target / 2) < QUANTILE * self._remainder_noise > self.target / 4
             and self.remainder.count < _MOST_REMAINDER_SAMPLES / 8
+            and self.sampling_work() < 30 * self.work
         ):
             self._sample_remainder()
-        # Differences get less noisy on finer grids, at times by so much that a longer ladder is cheaper.
-        while (before := self.sampling_work()) > 20 * self._refinement_work and self._can_refine:
-            levels = list(self.ladder.levels)
-            self.ladder.refine()
-            if not self.sampling_work() < before:
-                self.ladder.levels = levels
-                break
+
+    def _try_finer_grids(self) -> None:
+        """Noise falls on finer grids, at times by so much that they are cheaper."""
+        ladder = self.ladder
+        for change in (ladder.refine, ladder.refine_base, ladder.refine_base, ladder.refine_base):
+            before, levels = ladder.work_left(ladder.plan(self.target / 2)), list(ladder.levels)
+            if not 10 * self._refinement_work < before < math.inf:
+                return
+            change()
+            if not ladder.work_left(ladder.plan(self.target / 2)) < 0.9 * before:
+                ladder.levels = levels
+                if change != ladder.refine:
+                    return
 
     @property
     def _refinement_work(self) -> float:

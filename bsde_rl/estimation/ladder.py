@@ -1,7 +1,8 @@
 """Multilevel sampling over a ladder of time grids, each twice as fine as the one before.
 
 The value is a mean on one base grid, plus the mean differences between the finer neighbours, plus Richardson's
-extrapolation from the last two differences.
+extrapolation from the last two differences. Where differences are noisier than the value itself, the base may be
+finer than all of them, which scales their noise down with the bias.
 """
 
 import math
@@ -70,6 +71,10 @@ class Ladder:
         self._sample(self.levels[-1], _FIRST_PATHS)
         self._choose_base()
 
+    def refine_base(self) -> None:
+        self.levels[0] = Level(2 * max(level.steps for level in self.levels), False)
+        self._sample(self.levels[0], _FIRST_PATHS)
+
     def _sample(self, level: Level, paths: int) -> None:
         problem = self.agent.problem
         times = time_grid(problem, level.steps, torch.full((1,), self.t, dtype=torch.float64, device=problem.device))
@@ -85,11 +90,16 @@ class Ladder:
                     tally.add(fine.correction - other.correction + (1 - share) * (fine.controls - other.controls))
             self.work += self.agent.work(rows, round(level.points))
 
+    def _bias_share(self, base: int) -> float:
+        """The finest step in use, relative to the last difference's."""
+        return min(1.0, self.levels[-1].steps / base)
+
     def _weights(self, base: int) -> list[float]:
         """Of each difference. The last two also cancel the bias terms in dt and dt^2."""
         weights = [float(level.steps > base) for level in self.levels[1:]]
-        weights[-1] += 5 / 3
-        weights[-2] -= 1 / 3
+        share = self._bias_share(base)
+        weights[-1] += 2 * share - share**2 / 3
+        weights[-2] -= share / 2 - share**2 / 6
         return weights
 
     def _choose_base(self) -> None:
@@ -145,7 +155,9 @@ class Ladder:
         if len(self.levels) > 3:
             earlier, earlier_noise = _departure(*self.levels[-3:-1])
             unconfirmed = min(unconfirmed, (earlier - 2 * earlier_noise) / 8)
-        return max((departure - doubt * noise) / 3 + slow, unconfirmed, slow)
+        share = self._bias_share(self.levels[0].steps)
+        slow *= share**0.5
+        return max(share * (departure - doubt * noise) / 3 + slow, share * unconfirmed, slow)
 
     @property
     def resolving_steps(self) -> int:

@@ -34,7 +34,7 @@ def _nudged(
     starts = x[:, None] + size * torch.cat([move, -move], 1)
     for times, start in zip(t.split(at_once), starts.split(at_once), strict=True):
         fine, *coarse = walk(agent, time_grid(problem, steps, times), start, noise, extrapolate, copies=2)
-        corrections.append(2 * fine.correction - coarse[0].correction if coarse else fine.correction)
+        corrections.append(problem.extrapolate(fine.correction, coarse[0].correction) if coarse else fine.correction)
     up, down = torch.cat(corrections).to(problem.dtype).chunk(2, 1)
     return (up + down) / 2, (up - down) / (2 * size[..., 0])
 

@@ -115,7 +115,7 @@ class Network(nn.Module):
 
     def quadratic_weights(self) -> tuple[Tensor, list[Tensor]]:
         """The weights of the sums of squares, and the symmetric matrix of each form."""
-        damping = 0.25 / self.shape.dim
+        damping = 0.15 / self.shape.dim
         return self.square_weights + self.squares, [(form + form.T) * damping for form in self.forms]
 
     def _pool(self, t: Tensor, basis: Tensor, scaled: Tensor) -> tuple[Tensor, Tensor, Tensor]:

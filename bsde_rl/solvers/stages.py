@@ -39,8 +39,8 @@ class Stage:
     def work(self, agent: Agent) -> float:
         grids = 3 if self.extrapolated else 1
         points = self.batch * self.steps * grids
-        policy = agent.work(8 * self.batch, self.steps * grids) / 8 if self.steered else 0.0
-        return self.iterations * (2e-3 + 2.2 * agent.work(points, 1) + policy)
+        policy = agent.work(16 * self.batch, self.steps * grids) / 16 if self.steered else 0.0
+        return self.iterations * (1.2e-3 + 1.4 * agent.work(points, 1) + policy)
 
 
 def _steering(problem: Problem, pilot: Pilot, y: Tensor, z: Tensor) -> int:
@@ -71,9 +71,9 @@ def first_stage(model: ActorCritic, problem: Problem, pilot: Pilot, region: Box 
     )
     if region is None:
         return stage
-    # Over a region the network is the product, so it starts larger and without the time step's bias.
+    # Over a region the network is the product, so it trains longer and without the time step's bias.
     steps = max(2, min(pilot.steps, pilot.steps // 4 + 5))
-    return replace(stage, iterations=_GROWTH * model.iterations, steps=steps, width=2 * model.width, extrapolated=True)
+    return replace(stage, iterations=_GROWTH * model.iterations, steps=steps, extrapolated=True)
 
 
 def next_stage(
@@ -83,14 +83,17 @@ def next_stage(
     if stage.setbacks > 1:
         return None
     reading, z = agent(pilot.t, pilot.x.to(agent.problem.dtype))
+    finest = stage.steps * (2 if stage.extrapolated else 1)
     ladder, far = estimator.ladder, shortfall > 2.5
     # The network learns its grid's solution, and its control variates suit that grid.
     refine = (
         stage.setbacks
-        or ladder.levels[0].steps > stage.steps
-        or (shortfall > 1 and ladder.resolving_steps > 1.5 * stage.steps)
+        or ladder.levels[0].steps > 2 * finest
+        or (shortfall > 1 and ladder.resolving_steps > 1.5 * finest)
     )
-    growth = _GROWTH if far or not stage.index or shortfall <= 1 else 1.2
+    # A network's squared error falls a little faster than the inverse of its iterations.
+    growth = min(1.4 * shortfall**0.55, 8.0) if shortfall > 1 else 1.5
+    growth = max(growth, min(0.25 * estimator.sampling_work() / stage.work(agent), _GROWTH))
     larger_batch = far and stage.iterations > 1000
     following = replace(
         stage,
@@ -103,7 +106,7 @@ def next_stage(
         else stage.batch,
         steps=min(2 * stage.steps, MOST_STEPS) if refine else stage.steps,
         rate=stage.rate * (0.3 if stage.setbacks else 0.6),
-        width=2 * stage.width if far and stage.index == 1 and not stage.extrapolated else stage.width,
+        width=2 * stage.width if far and stage.index == 1 else stage.width,
         dense=stage.dense or (far and stage.index > 0),
         steered=stage.steered or _steering(agent.problem, pilot, reading.value, z),
     )

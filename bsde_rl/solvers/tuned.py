@@ -26,7 +26,7 @@ from bsde_rl.training.returns import losses, training_policy
 
 _PILOT, _WEIGHTS, _TRAINING, _ESTIMATE, _SPOTS, _COVERAGE = range(6)
 _TRAINING_SHARE = 0.7  # of the budget, at most
-_LEAST_SAMPLING = 0.4  # beside the work of training: so little time buys accuracy well inside the tolerance
+_LEAST_SAMPLING = 0.7  # beside the work of training: so little time buys accuracy well inside the tolerance
 _CHECKPOINT_FROM = 2.0  # work below which starting again is as good as resuming
 
 
@@ -91,8 +91,12 @@ class _Run:
             return math.inf
         ratios = [estimator.lasting_remainder / (0.5 * estimator.target or 1.0)]
         if accuracy is not None:
-            ratios += [part / self.tolerance for part in (accuracy.value / 0.7, accuracy.value_to_spread / 35)]
-            ratios.append(accuracy.gradient / (0.45 * self.tolerance**0.5))
+            # Squared, as the remainder is. At the default tolerance these ask for 0.085%, 4% and 1.6%.
+            ratios += [
+                (accuracy.value / 0.85 / self.tolerance) ** 2,
+                (accuracy.value_to_spread / 40 / self.tolerance) ** 2,
+            ]
+            ratios.append(accuracy.gradient**2 / (0.25 * self.tolerance))
         return max(ratios) if all(map(math.isfinite, ratios)) else math.inf
 
     def _advance(self, best: _Candidate) -> _Candidate:
@@ -102,7 +106,7 @@ class _Run:
         shortfall = self._shortfall(best)
         stage = next_stage(best.stage, self.pilot, best.agent, best.estimator, shortfall, affordable)
         if stage is None or not (
-            shortfall > 1 or best.estimator.sampling_work() > stage.work(best.agent) * (8 if progress.stalled else 2)
+            shortfall > 1 or best.estimator.sampling_work() > stage.work(best.agent) * (8 if progress.stalled else 1.8)
         ):
             progress.training = False
             return best

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from bsde_rl.core.region import Box, starts
 from bsde_rl.models.actor_critic import Agent
 
 GROUPS = 4  # of paths in a batch; each has its own time grid
-_BATCHES_AT_ONCE = 8  # simulating several batches together spreads the cost of the sequential pass
+_BATCHES_AT_ONCE = 32  # simulating several batches together spreads the cost of the sequential pass
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Sampling:
     batch: int
     region: Box | None
     steered: int  # how many paths in every four follow the policy
-    extrapolated: bool  # targets come from two grids, which removes the first-order bias of the time step
+    extrapolated: bool  # targets come from two grids, which removes the leading bias of the time step
 
 
 def residuals(agent: Agent, paths: Paths) -> Tensor:
@@ -75,10 +76,11 @@ def training_paths(agent: Agent, sampling: Sampling, groups: int, noise: Noise) 
 def losses(agent: Agent, sampling: Sampling, noise: Noise) -> Iterator[Tensor]:
     """Root mean squares, relative to the scale of u. The root keeps one wild batch from outweighing the rest."""
     numbers = sampling.batch * sampling.steps * max(agent.problem.dim, agent.problem.noise_dim)
-    batches = max(1, min(_BATCHES_AT_ONCE, 2**22 // numbers))
-    while True:
+    for done in count():
+        # The policy is as old as the block, so blocks start short.
+        batches = max(1, min(4 + 2 * done, _BATCHES_AT_ONCE, 2**21 // numbers))
         block = training_paths(agent, sampling, batches * GROUPS, noise)
         for first in range(0, batches * GROUPS, GROUPS):
             coarse, *fine = (residuals(agent, paths.select(slice(first, first + GROUPS))) for paths in block)
-            residual = 2 * fine[0][::2] - coarse if fine else coarse
+            residual = agent.problem.extrapolate(fine[0][::2], coarse) if fine else coarse
             yield ((residual / agent.network.value_scale).square().mean() + 1e-16).sqrt()

@@ -1,0 +1,91 @@
+"""Does the 95% interval hold? Solve many equations with known answers and count."""
+
+import argparse
+import json
+import statistics
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.cases import CASES
+from benchmarks.families import FAMILIES, draw
+from benchmarks.harness import OUTPUTS, percent, publish, root_mean_square
+from bsde_rl import solve
+from bsde_rl.files.atomic import write_json
+from bsde_rl.runs.plots import log_scale, panels
+
+FOLDER = OUTPUTS / "calibration"
+FIRST_SEED = 1000  # tuning used seeds below 100
+
+
+def run(name: str, seed: int) -> dict:
+    """One solve, kept on disk so that the study resumes."""
+    path = FOLDER / "runs" / f"{name}-{seed}.json"
+    if not path.exists():
+        torch.set_num_threads(1)
+        equation = draw(name, seed) if name in FAMILIES else CASES[name]()
+        solution, truth = solve(equation, seed=seed), equation.reference()
+        record = {"name": name, "status": solution.status, "seconds": solution.seconds, "miss": None, "interval": None}
+        if solution.value is not None:
+            scale = abs(truth) or 1.0
+            record |= {"miss": (solution.value - truth) / scale, "interval": solution.error / scale}
+        write_json(path, record)
+    return json.loads(path.read_text())
+
+
+def summary(label: str, runs: list[dict]) -> dict:
+    valued = [run for run in runs if run["miss"] is not None]
+    error, interval = (
+        root_mean_square([run["miss"] for run in valued]),
+        statistics.median(run["interval"] for run in valued),
+    )
+    return {
+        "problems": label,
+        "runs": len(runs),
+        "ok": sum(run["status"] == "ok" for run in runs),
+        "covered": sum(abs(run["miss"]) <= run["interval"] for run in valued),
+        "worst miss / interval": f"{max(abs(run['miss']) / run['interval'] for run in valued):.2f}",
+        "RMS error": percent(error),
+        "median interval": percent(interval),
+        "ratio": f"{interval / error:.1f}",
+        "median s": f"{statistics.median(run['seconds'] for run in runs):.1f}",
+        "most s": f"{max(run['seconds'] for run in runs):.1f}",
+    }
+
+
+def plot(path: Path, runs: list[dict]) -> None:
+    miss, interval = np.array([[run["miss"], run["interval"]] for run in runs if run["miss"] is not None]).T
+    with panels(path, 2) as (left, right):
+        left.plot(100 * interval, 100 * abs(miss), ".", alpha=0.6)
+        ends = 100 * np.array([interval.min(), interval.max()])
+        left.plot(ends, ends, color="black", linewidth=0.8, label="error = interval")
+        log_scale(left, "xy")
+        left.set(xlabel="half-width of the interval, %", ylabel="actual error, %", title="One dot a run")
+        left.legend()
+        right.hist(miss / interval, np.linspace(-2, 2, 41))
+        for edge in (-1, 1):
+            right.axvline(edge, color="black", linewidth=0.8)
+        right.set(xlabel="actual error / half-width", ylabel="runs", title="95% should lie between the lines")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--draws", type=int, default=15, help="of each random family")
+    parser.add_argument("--workers", type=int, default=1, help="more than one makes the times less exact")
+    options = parser.parse_args()
+    (FOLDER / "runs").mkdir(parents=True, exist_ok=True)
+    jobs = [(name, FIRST_SEED) for name in CASES]
+    jobs += [(name, FIRST_SEED + index) for index in range(options.draws) for name in FAMILIES]
+    with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
+        runs = list(pool.map(run, *zip(*jobs, strict=True)))
+    groups = {name: [run for run in runs if run["name"] == name] for name in FAMILIES}
+    groups |= {"fixed cases": [run for run in runs if run["name"] in CASES], "all": runs}
+    plot(FOLDER / "calibration.png", runs)
+    publish(FOLDER / "calibration", [summary(label, members) for label, members in groups.items()])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""What the measurements share: running the commands, and writing a table where it can be found."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from bsde_rl.cli.display import say, show_table
+from bsde_rl.runs.formats import Row, write_tables
+from bsde_rl.runs.sweep import read_runs
+
+OUTPUTS = Path("outputs")
+
+
+class Process(NamedTuple):
+    seconds: float
+    megabytes: float  # peak resident memory
+    code: int
+
+
+def command(name: str, *arguments: object) -> list[str]:
+    return [str(Path(sys.executable).with_name(name)), *map(str, arguments)]
+
+
+def timed(arguments: Sequence[str]) -> Process:
+    began = time.perf_counter()
+    child = subprocess.Popen(arguments, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    return Process(time.perf_counter() - began, usage.ru_maxrss / 1024, child.returncode)
+
+
+def sweep(folder: Path, *overrides: str) -> list[Row]:
+    """Run or resume a sweep, and return every run in its folder. A run that is not ok is a result too."""
+    finished = subprocess.run(command("bsde-solve", "-m", *overrides, f"hydra.sweep.dir={folder}"), check=False)
+    if finished.returncode not in (0, 1):
+        sys.exit(finished.returncode)
+    return read_runs(folder)[0]
+
+
+def choices(key: str, values: Sequence[object]) -> str:
+    return f"{key}={','.join(map(str, values))}"
+
+
+def publish(stem: Path, shown: Sequence[Row], numbers: Sequence[Row] | None = None) -> None:
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    write_tables(stem, shown, numbers)
+    show_table(shown)
+    say(f"Written to {stem}.md, .csv and .tex.")
+
+
+def percent(fraction: float | None, digits: int = 2) -> str:
+    return "" if fraction is None else f"{float(f'{100 * fraction:.{digits}g}'):g}%"
+
+
+def root_mean_square(numbers: Sequence[float]) -> float:
+    return (sum(number**2 for number in numbers) / len(numbers)) ** 0.5
