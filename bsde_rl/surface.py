@@ -121,7 +121,7 @@ class Surface:
         noise = Noise(problem.device, self.seed, _REFINE_STREAM)
         estimator = Estimator(self.agent, float(t), point, self.steps, tolerance, self.hidden_payoff, noise)
         estimator.survey()
-        for _ in estimator.converge(0.0, self.budget / 3):
+        while estimator.improve(0.0, self.budget / 3):
             pass
         return estimator.estimate()
 

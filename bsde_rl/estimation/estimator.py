@@ -1,7 +1,6 @@
 """A value with its error bar: sampling, time discretisation and the network's remainder."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -43,7 +42,7 @@ def failure(cause: str) -> Estimate:
 
 
 class Estimator:
-    """Estimates u at one point from a trained agent. `survey` takes a first look and `converge` finishes."""
+    """Estimates u at one point from a trained agent. `survey` takes a first look and `improve` goes on."""
 
     def __init__(
         self, agent: Agent, t: float, x: Tensor, steps: int, tolerance: float, hidden_payoff: float, noise: Noise
@@ -148,10 +147,6 @@ class Estimator:
         return self.agent.work(512, 3 * self.ladder.levels[-1].steps)
 
     @property
-    def _can_refine(self) -> bool:
-        return len(self.ladder.levels) < _MOST_GRIDS
-
-    @property
     def lasting_remainder(self) -> float:
         """The part of the network's error term that more samples are unlikely to remove."""
         return abs(self.remainder.mean) + self._remainder_noise
@@ -167,36 +162,35 @@ class Estimator:
         """The work that sampling is expected to need still."""
         return self.ladder.work_left(self._sampling_plan()) if math.isfinite(self.error) else math.inf
 
-    def converge(self, least_work: float, most_work: float) -> Iterator[None]:
-        """Spend each round on the part of the error that needs it. Yields after each round."""
-        ladder = self.ladder
-        while math.isfinite(self.error) and self.work < most_work:
-            sources, left = self.sources, most_work - self.work
-            if self.error <= self.target and self.work >= least_work:
-                return
-            # When a part that sampling cannot reduce is too large already, the others need not go far below it.
-            goal = max(self.target, abs(self.remainder.mean), sources["rounding"])
-            can_refine = self._can_refine and self._refinement_work < left
-            if can_refine and ladder.bias(doubt=2) > 0.2 * goal:
+    def improve(self, least_work: float, most_work: float) -> bool:
+        """Spend one round on the part of the error that needs it. False when there is nothing useful left to do."""
+        ladder, sources, before, left = self.ladder, self.sources, self.work, most_work - self.work
+        met = self.error <= self.target
+        if math.isinf(self.error) or left <= 0 or (met and self.work >= 0.8 * least_work):
+            return False
+        # When a part that sampling cannot reduce is too large already, the others need not go far below it.
+        goal = max(self.target, abs(self.remainder.mean), sources["rounding"])
+        can_refine = len(ladder.levels) < _MOST_GRIDS and self._refinement_work < left
+        if can_refine and ladder.bias(doubt=2) > 0.2 * goal:
+            ladder.refine()
+        elif (
+            QUANTILE * self._remainder_noise > 0.15 * max(goal, self.error / 2)
+            and self.remainder.count < _MOST_REMAINDER_SAMPLES
+        ):
+            self._sample_remainder()
+        elif met and can_refine and ladder.bias(doubt=2) > 0.3 * sources["sampling"] and self.work < least_work / 2:
+            ladder.refine()
+        elif met:
+            ladder.follow(ladder.plan_for_work(least_work), left)
+        elif sources["sampling"] < 0.25 * self.error and self.error - sources["sampling"] > self.target:
+            if can_refine and sources["discretisation"] > 0.25 * self.error:
                 ladder.refine()
-            elif (
-                QUANTILE * self._remainder_noise > 0.15 * max(goal, self.error / 2)
-                and self.remainder.count < _MOST_REMAINDER_SAMPLES
-            ):
-                self._sample_remainder()
-            elif self.error <= self.target:
-                ladder.follow(ladder.plan_for_work(least_work), left)
-                least_work = 0.0
-            elif sources["sampling"] < 0.25 * self.error and self.error - sources["sampling"] > self.target:
-                if not (can_refine and sources["discretisation"] > 0.25 * self.error):
-                    return
-                ladder.refine()
-            else:
-                plan = self._sampling_plan()
-                if not 0.1 * self.work < ladder.work_left(plan) < math.inf:
-                    plan = [(level, 1.3 * level.plain.count) for level, _ in plan]
-                ladder.follow(plan, min(left, _ROUND, max(4 * self.work, 0.5)))
-            yield
+        else:
+            plan = self._sampling_plan()
+            if not 0.1 * self.work < ladder.work_left(plan) < math.inf:
+                plan = [(level, 1.3 * level.plain.count) for level, _ in plan]
+            ladder.follow(plan, min(left, _ROUND, max(3 * self.work, 0.5)))
+        return self.work > before
 
     def estimate(self) -> Estimate:
         if not math.isfinite(self.error):

@@ -48,14 +48,25 @@ class Walker:
             arrival = self.behind[n] * (driver - (self.tilt * z).sum(-1))
             self.correction = torch.addcmul(self.correction, self.weight, self.pending + value + arrival)
         self.log_discount = self.log_discount + self.behind[n] * rate
+        if agent.shape.heavy_tails:
+            dw = self._favour_large_values(reading.value, z, dt, dw)
         # The mean discount over the step. This form stays right when f_y dt is large.
         growth = rate * dt[:, None]
         self.weight = self.log_discount.exp() * torch.where(growth == 0, 1.0, growth.expm1() / growth)
         self.log_discount = self.log_discount + self.ahead[n] * rate
-        martingale = agent.martingale(reading, z, t, dt, dw)
+        martingale = agent.martingale(reading, z, t, self.x, dt, dw)
         self.controls = self.controls + self.weight * martingale
         self.pending = self.ahead[n] * (driver - (tilt * z).sum(-1)) - martingale - value
         self.x, self.tilt, self.index = problem.step(t, self.x, dt, dw, tilt), tilt, n + 1
+
+    def _favour_large_values(self, value: Tensor, z: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
+        """Importance sampling: push the noise up the slope of ln |V|, and discount by the likelihood ratio."""
+        floor = self.critic.abs().to(value) + 0.05 * self.agent.network.value_scale
+        length = self.agent.problem.column(dt)
+        push = z * (value / (value.square() + floor.square()))[..., None]
+        push /= (push.square().sum(-1, keepdim=True) * length).sqrt().clamp(min=1)
+        self.log_discount = self.log_discount - (push * (dw + push * length / 2)).sum(-1)
+        return dw + push * length
 
     def finish(self) -> Outcome:
         payoff = self.agent.problem.grouped("terminal", self.x)

@@ -13,6 +13,7 @@ from bsde_rl.models.network import CENTRE_TERMS, SQUARES, TREND_TERMS, Network, 
 from bsde_rl.models.pilot import Pilot
 
 _MOST_DENSE = 256  # beyond this a d x d form would cost more than everything else
+_HEAVY_KURTOSIS = 25
 _FORMS = 3
 _PROJECTIONS = 8
 
@@ -29,8 +30,12 @@ class Agent(nn.Module):
         reading: Reading = self.network(t, x, *self.problem.payoff(x))
         return reading, self.problem.pull_back(t, x, reading.gradient)
 
-    def martingale(self, reading: Reading, z: Tensor, t: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
-        increment: Tensor = self.controls(self.network, reading, z, t, dt, dw)
+    def martingale(self, reading: Reading, z: Tensor, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
+        """What the critic is expected to gain from this noise, with mean zero."""
+        diagonal = None
+        if self.problem.diagonal and not self.problem.additive:
+            diagonal = self.problem.grouped("diffuse", t, x, x.new_ones(()).expand_as(x))
+        increment: Tensor = self.controls(self.network, reading, z, t, dt, dw, diagonal)
         return increment
 
     @torch.no_grad()
@@ -50,7 +55,7 @@ class Agent(nn.Module):
 def _regress(basis: Tensor, values: Tensor) -> Tensor:
     gram = basis.T @ basis
     ridge = 1e-6 * gram.trace() * torch.eye(len(gram), device=gram.device, dtype=gram.dtype)
-    ridge[0, 0] = 0
+    ridge[0, 0] *= 1e-9  # the first term may carry a large offset
     return torch.linalg.solve(gram + ridge, basis.T @ values)
 
 
@@ -124,12 +129,21 @@ def build_agent(problem: Problem, pilot: Pilot, width: int, dense: bool, noise: 
     # Rounding removes the pilot's noise, which would make equal coordinates look different.
     spread = spread.median() * (spread / spread.median()).log2().round().exp2()
     end = (pilot.end[0] - centre) / spread
-    slope = double.payoff(pilot.end)[1][0]
+    payoff, slope = (item[0] for item in double.payoff(pilot.end))
+    heavy = bool((((payoff - payoff.mean()) / payoff.std()) ** 4).mean() > _HEAVY_KURTOSIS)
     side = _extreme_side(slope * spread, end)
     sigma = _typical_sigma(double, pilot, spread)
     forms = _FORMS if dense and 1 < dim <= _MOST_DENSE else 0
     shape = Shape(
-        dim, problem.noise_dim, problem.horizon, width, min(dim, _PROJECTIONS), forms, abs(side), tuple(sigma.shape)
+        dim,
+        problem.noise_dim,
+        problem.horizon,
+        width,
+        min(dim, _PROJECTIONS),
+        forms,
+        abs(side),
+        heavy,
+        tuple(sigma.shape),
     )
     agent = Agent(double, shape, noise)
     network = agent.network
@@ -157,5 +171,10 @@ def build_agent(problem: Problem, pilot: Pilot, width: int, dense: bool, noise: 
     sizes[3].clamp_(min=0.3).div_((2 * shares).clamp(1 / dim, 1))
     sizes[4].fill_(1 / 3)
     network.feature_scale.copy_(1 / variation)
+    # A g that the quadratic features already span adds nothing, and unlike them it has no known Hessian.
+    final = features[-len(pilot.end[0]) // pilot.x.shape[1] :].flatten(0, 1)
+    final = (final - final.mean(0)) / variation
+    if (final[:, 0] - final[:, 1:] @ _regress(final[:, 1:], final[:, 0])).std() < 1e-3 * final[:, 0].std():
+        network.feature_scale[0] = 0
     agent.problem = problem
     return agent.to(problem.dtype)

@@ -26,19 +26,25 @@ class Controls(nn.Module):
         self.gates = nn.Parameter(self.axes.new_zeros(_TERMS, shape.width))
         self.gate_bias = nn.Parameter(self.axes.new_zeros(_TERMS))
 
-    def _quadratic_features(self, network: Network, curvature: Tensor, unit: Tensor, excess: Tensor) -> Tensor:
-        """The second-order move of the network's quadratic features, exact when sigma is constant."""
+    def _quadratic_moves(self, network: Network, unit: Tensor, excess: Tensor, diagonal: Tensor | None) -> Tensor:
+        """The second-order move of each quadratic feature, exact when sigma is constant or diagonal."""
         squares, forms = network.quadratic_weights()
-        if self.sigma.ndim == 1:
-            moves = [linear(excess, squares * self.sigma.square())]
-            forms = [self.sigma[:, None] * form * self.sigma for form in forms]
+        sigma = self.sigma if diagonal is None else diagonal / network.spread
+        if sigma.ndim == 2:
+            moves = [linear((unit @ sigma).square() - sigma.square().sum(0), squares)]
+            forms = [sigma @ form @ sigma.T for form in forms]
+            means = [form.trace() for form in forms]
         else:
-            moves = [linear((unit @ self.sigma).square() - self.sigma.square().sum(0), squares)]
-            forms = [self.sigma @ form @ self.sigma.T for form in forms]
-        moves += [((unit @ form) * unit).sum(-1, keepdim=True) - form.trace() for form in forms]
-        return (torch.cat(moves, -1) * curvature).sum(-1)
+            variance = sigma.square()
+            moves = [linear(excess, squares * variance) if diagonal is None else linear(excess * variance, squares)]
+            unit, means = unit * sigma if forms else unit, [variance @ form.diagonal() for form in forms]
+        moves += [(((unit @ form) * unit).sum(-1) - mean)[..., None] for form, mean in zip(forms, means, strict=True)]
+        return torch.cat(moves, -1)
 
-    def forward(self, network: Network, reading: Reading, z: Tensor, t: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
+    def forward(
+        self, network: Network, reading: Reading, z: Tensor, t: Tensor, dt: Tensor, dw: Tensor, diagonal: Tensor | None
+    ) -> Tensor:
+        """`diagonal` is sigma at each point, where it is diagonal and depends on x."""
         horizon, noise_dim = network.shape.horizon, network.shape.noise_dim
         # Near a kink the Hessian grows like the inverse square root of the time left.
         size = (dt / (horizon * (horizon - t)).sqrt()).to(dw.dtype)[:, None]
@@ -59,13 +65,12 @@ class Controls(nn.Module):
             terms = [excess.sum(-1) / noise_dim**0.5, (z * excess).sum(-1) * reach, second, second * length * reach]
             fixed = torch.stack([*terms, third, first_order / network.value_scale], -1)
         on_axes = linear(unit, normalize(self.axes, dim=1))
-        gates = linear(reading.hidden, self.gates, self.gate_bias)
-        higher = (
-            torch.cat([fixed, (on_axes.square() - 1) / 2, on_axes * (dt / horizon).sqrt()[..., None]], -1)
-            * gates[..., 1:]
-        ).sum(-1) * (0.7 * size * network.value_scale)
+        learned = [(on_axes.square() - 1) / 2, on_axes * (dt / horizon).sqrt()[..., None]]
+        # Bounded inputs: far out in the tails, a growing weight on a growing term would swamp everything.
+        gates = linear((reading.hidden / 3).tanh(), 3 * self.gates, self.gate_bias)
+        higher = (torch.cat([fixed, *learned], -1) * gates[..., 1:]).sum(-1) * (0.7 * size * network.value_scale)
         if self.sigma.numel():
             with torch.no_grad():
-                quadratic = self._quadratic_features(network, reading.curvature, unit, excess) * dt
+                quadratic = (self._quadratic_moves(network, unit, excess, diagonal) * reading.curvature).sum(-1) * dt
             higher = torch.addcmul(higher, quadratic, 1 + gates[..., 0])
         return first_order + higher

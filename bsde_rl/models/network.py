@@ -25,6 +25,7 @@ TIME_TERMS = 8
 SQUARES = 3
 TREND_TERMS = 3
 CENTRE_TERMS = 5
+_INPUT_BOUND = 5.0
 
 PullBack = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -38,6 +39,7 @@ class Shape:
     projections: int
     forms: int
     pools: int  # 0 or 1
+    heavy_tails: bool  # a few paths carry most of g, so estimates sample them more often
     sigma_shape: tuple[int, ...]  # of the typical sigma: (d,) if diagonal, (noise_dim, d), or (0,) if too large
 
     @property
@@ -143,7 +145,11 @@ class Network(nn.Module):
         fade = torch.cat([elapsed.square(), elapsed.new_ones(len(t), 1, features.shape[-1] - 1)], -1)
         gain = (1.5 * linear(basis, self.first_gain)).exp()[:, None]
         weights = torch.addcmul(self.first, self.turn, 2 - 4 * elapsed) * (gain.mT * fade)
-        first, first_slope = _silu(torch.baddbmm(linear(basis, self.first_bias)[:, None] * gain, features, weights.mT))
+        # The trunk's inputs are bounded, which leaves the far tails to the direct terms: those extrapolate well.
+        squash = (features * (1 / _INPUT_BOUND)).square().add(1).rsqrt()
+        first, first_slope = _silu(
+            torch.baddbmm(linear(basis, self.first_bias)[:, None] * gain, features * squash, weights.mT)
+        )
         second, second_slope = _silu(linear(first, self.second))
         hidden = first + second
         direct = linear(basis, self.direct)[:, None]
@@ -153,7 +159,7 @@ class Network(nn.Module):
         value = hidden @ self.head[0] + (features * direct).sum(-1) + 4 * level
 
         sensitivity = (second_slope @ (self.head.T * self.second) + self.head) * first_slope
-        sensitivity = torch.baddbmm(direct, sensitivity, weights) * (self.feature_scale * self.value_scale)
+        sensitivity = torch.addcmul(direct, sensitivity @ weights, squash**3) * (self.feature_scale * self.value_scale)
         gradient, curvature = pull_back(sensitivity, payoff_slope)
         return Reading((basis @ self.baseline)[:, None] + self.value_scale * value, gradient, hidden, curvature)
 

@@ -45,7 +45,7 @@ class _Candidate:
 class _Progress:
     work: float = 0.0  # not counting the current candidate's estimator
     iterations: int = 0
-    training: bool = True
+    diverged: bool = False
     stalled: bool = False  # the last stage did not make sampling much cheaper
 
 
@@ -99,19 +99,22 @@ class _Run:
             ratios.append(accuracy.gradient**2 / (0.25 * self.tolerance))
         return max(ratios) if all(map(math.isfinite, ratios)) else math.inf
 
-    def _advance(self, best: _Candidate) -> _Candidate:
-        """Train one more stage if that pays, and return the better network."""
+    def _wanted_stage(self, best: _Candidate) -> Stage | None:
+        """The next stage of training, if it is needed or cheaper than sampling."""
+        progress, estimator = self.progress, best.estimator
+        if progress.diverged or (estimator.error <= estimator.target and self.region is None):
+            return None
+        shortfall, affordable = self._shortfall(best), _TRAINING_SHARE * self.budget - progress.work - estimator.work
+        stage = next_stage(best.stage, self.pilot, best.agent, estimator, shortfall, affordable)
+        if stage is None or shortfall > 1:
+            return stage
+        return stage if estimator.sampling_work() > stage.work(best.agent) * (8 if progress.stalled else 1.8) else None
+
+    def _advance(self, best: _Candidate, stage: Stage) -> _Candidate:
+        """Train this stage, and return the better network."""
         progress = self.progress
-        affordable = _TRAINING_SHARE * self.budget - progress.work
-        shortfall = self._shortfall(best)
-        stage = next_stage(best.stage, self.pilot, best.agent, best.estimator, shortfall, affordable)
-        if stage is None or not (
-            shortfall > 1 or best.estimator.sampling_work() > stage.work(best.agent) * (8 if progress.stalled else 1.8)
-        ):
-            progress.training = False
-            return best
         moved = None
-        if stage.steered == MIXED and shortfall > 1 and self.region is None:
+        if stage.steered == MIXED and self._shortfall(best) > 1 and self.region is None:
             moved = pilot_under_policy(best.agent, self.pilot, self.job.noise(_PILOT, stage.index))
         try:
             if moved is None:
@@ -119,7 +122,7 @@ class _Run:
             else:
                 candidate = self._train(replace(stage, steered=POLICY_ONLY), moved, None)
         except Divergence:
-            progress.training = False
+            progress.diverged = True
             return best
         progress.stalled = not candidate.estimator.sampling_work() < best.estimator.sampling_work() / 2
         broken = math.isinf(candidate.estimator.error) and math.isfinite(best.estimator.error)
@@ -163,16 +166,16 @@ class _Run:
             best = self._resume(self.checkpoint)
         else:
             best = self._train(first_stage(self.model, self.job.problem, self.pilot, self.region), self.pilot, None)
-        while self.progress.training:
+        while True:
             self._save(best)
-            best = self._advance(best)
-        estimator = best.estimator
-        least = _LEAST_SAMPLING * first_stage(self.model, self.job.problem, self.pilot, None).work(best.agent)
-        self._save(best)
-        for _ in estimator.converge(least, self.budget - self.progress.work):
-            self._save(best)
-            self.job.history.estimating(self.progress.iterations, estimator.value, estimator.error)
-        return best
+            # Sampling can uncover heavy tails that the first look missed, so training stays an option throughout.
+            least = 0.0 if best.stage.index or self.region else _LEAST_SAMPLING * best.stage.work(best.agent)
+            if stage := self._wanted_stage(best):
+                best = self._advance(best, stage)
+            elif best.estimator.improve(least, self.budget - self.progress.work):
+                self.job.history.estimating(self.progress.iterations, best.estimator.value, best.estimator.error)
+            else:
+                return best
 
     def verdict(self, best: _Candidate) -> Estimate:
         estimate = best.estimator.estimate()

@@ -31,9 +31,9 @@ def residuals(agent: Agent, paths: Paths) -> Tensor:
     t, dt = paths.times[:-1].flatten(), paths.times.diff(dim=0).flatten()
     x, dw = paths.x[:-1].flatten(0, 1), paths.dw.flatten(0, 1)
     reading, z = agent(t, x)
-    driver, _, slope = problem.linearise(t, x, reading.value, z)
-    # The driver's value, with its gradient in Z but not in the critic.
-    pull = (slope * z).sum(-1)
+    driver, rate, slope = problem.linearise(t, x, reading.value, z)
+    # The driver's value with its first derivatives. Without the one in y, training diverges where f_y T is large.
+    pull = (slope * z).sum(-1) + rate * reading.value
     here = (driver + (pull - pull.detach())).unflatten(0, steps)
     ahead, behind = (weight.to(x.dtype)[..., None] for weight in node_weights(paths.times))
     cost, arrival = here, here[1:]
@@ -41,7 +41,7 @@ def residuals(agent: Agent, paths: Paths) -> Tensor:
         by_step = z.unflatten(0, steps)
         cost = here - (paths.tilt * by_step).sum(-1)
         arrival = here[1:] - (paths.tilt[:-1] * by_step[1:]).sum(-1)
-    gain = ahead * cost - agent.martingale(reading, z, t, dt, dw).unflatten(0, steps)
+    gain = ahead * cost - agent.martingale(reading, z, t, x, dt, dw).unflatten(0, steps)
     gain = torch.cat([gain[:-1] + behind[1:] * arrival, gain[-1:]])
     excess = problem.grouped("terminal", paths.x[-1]) - reading.value.unflatten(0, steps)
     return excess + gain.flip(0).cumsum(0).flip(0)
