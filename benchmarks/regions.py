@@ -44,6 +44,8 @@ def main() -> None:
         refined = [solution.refine(point) for point in points]
         each = (time.perf_counter() - began) / len(points)
         truths = replace(solution.problem, dtype=torch.float64).call("exact", torch.zeros(10).double(), points.double())
+        covered = sum(abs(one.value - truth) <= one.error for one, truth in zip(refined, truths.tolist(), strict=True))
+        own = solution.region_accuracy
         rows.append(
             {
                 "problem": name,
@@ -53,9 +55,9 @@ def main() -> None:
                 "of its spread": percent(of_spread),
                 "gradient": percent(gradient),
                 "u, gradient at T/2": f"{percent(later[0])}, {percent(later[2])}",
-                "own estimate": f"{percent(solution.region_accuracy.value)}, {percent(solution.region_accuracy.gradient)}",
+                "own estimate": f"{percent(own.value)}, {percent(own.gradient)}",
                 "refine, s": f"{each:.2f}",
-                "covered": f"{sum(abs(one.value - truth) <= one.error for one, truth in zip(refined, truths.tolist(), strict=True))}/10",
+                "covered": f"{covered}/10",
                 "new solve, s": f"{solve(equation, seed=SEED).seconds:.1f}",
             }
         )

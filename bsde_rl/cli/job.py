@@ -7,7 +7,7 @@ import re
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -33,7 +33,7 @@ class Job:
     def __init__(self, config: DictConfig) -> None:
         hydra = HydraConfig.get()
         self.config, self.sweeping = config, hydra.mode == RunMode.MULTIRUN
-        self.plain: Any = OmegaConf.to_container(config, resolve=True)
+        self.plain = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
         self.events: list[Event] = []
         kinds = {group: getattr(OmegaConf.get_type(config, group), "__name__", "") for group in _GROUPS}
         # The number of threads changes neither the question nor how well it is answered.

@@ -58,9 +58,10 @@ class Sweep(Callback):
 def _task(config: DictConfig) -> None:
     from bsde_rl.cli.job import Job  # not needed for --help
 
-    job = Job(config)
-    if job.run()["status"] != "ok" and not job.sweeping:
-        sys.exit(NOT_OK)
+    with clear_errors():  # before Hydra can add a line of its own
+        job = Job(config)
+        if job.run()["status"] != "ok" and not job.sweeping:
+            sys.exit(NOT_OK)
 
 
 def _for_hydra(arguments: list[str]) -> list[str]:

@@ -17,6 +17,7 @@ Status = Literal["ok", "inaccurate", "failed"]
 
 QUANTILE = 1.96
 NEAR_ZERO = 0.05  # a value below this share of the payoff's size is judged against that share
+_SAMPLING_SHARE = 2 / 3  # of the tolerance at most: three standard errors, so that a miss beyond it is rare
 _MOST_GRIDS = 9
 _MOST_REMAINDER_SAMPLES = 2048
 _ROUND = 8.0  # the most work between two looks at the error, and so between two checkpoints
@@ -156,7 +157,7 @@ class Estimator:
         room = max(
             self.target - self.lasting_remainder - self.ladder.bias(doubt=1) - sources["rounding"], self.target / 3
         )
-        return self.ladder.plan(0.87 * room / QUANTILE)
+        return self.ladder.plan(min(0.9 * room, 0.95 * _SAMPLING_SHARE * self.target) / QUANTILE)
 
     def sampling_work(self) -> float:
         """The work that sampling is expected to need still."""
@@ -165,7 +166,7 @@ class Estimator:
     def improve(self, least_work: float, most_work: float) -> bool:
         """Spend one round on the part of the error that needs it. False when there is nothing useful left to do."""
         ladder, sources, before, left = self.ladder, self.sources, self.work, most_work - self.work
-        met = self.error <= self.target
+        met = self.error <= self.target and sources["sampling"] <= _SAMPLING_SHARE * self.target
         if math.isinf(self.error) or left <= 0 or (met and self.work >= 0.8 * least_work):
             return False
         # When a part that sampling cannot reduce is too large already, the others need not go far below it.

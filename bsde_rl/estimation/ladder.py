@@ -156,8 +156,8 @@ class Ladder:
             earlier, earlier_noise = _departure(*self.levels[-3:-1])
             unconfirmed = min(unconfirmed, (earlier - 2 * earlier_noise) / 8)
         share = self._bias_share(self.levels[0].steps)
-        slow *= share**0.5
-        return max(share * (departure - doubt * noise) / 3 + slow, share * unconfirmed, slow)
+        slow *= share**0.5 * (2 - share)  # on a finer base, less of a slow series was cancelled
+        return max((share / 2 - share**2 / 6) * (departure - doubt * noise) + slow, share * unconfirmed, slow)
 
     @property
     def resolving_steps(self) -> int:

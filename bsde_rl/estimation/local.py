@@ -128,12 +128,19 @@ def corrected_gradient(
     agent: Agent, t: float, x: Tensor, steps: int, paths: int, noise: Noise
 ) -> tuple[Tensor, Tensor]:
     """The gradient at one point after a Newton step, and the standard error of each coordinate."""
-    repeats = 32
-    times = torch.full((repeats,), t, dtype=torch.float64, device=x.device)
-    errors = _gradient_errors(agent, times, x.expand(repeats, -1), paths // (4 * repeats), steps, noise)[1].flatten(
-        0, 1
-    )
-    return agent(times[:1], x[None, None])[0].gradient[0, 0] + errors.mean(0), errors.std(0) / len(errors) ** 0.5
+    problem, spread = agent.problem, agent.network.spread
+    times = time_grid(problem, steps, torch.full((1,), t, dtype=torch.float64, device=x.device))
+    gradient, size = agent(times[0], x[None, None])[0].gradient[0, 0], _NUDGE / 3 * (1 - t / problem.horizon) ** 0.5
+    pairs, errors = min(paths // 32, rows_in_cache(problem)) // 2, []
+    for _ in range(math.ceil(paths / (2 * pairs))):
+        direction = noise.normal(1, pairs, problem.dim, dtype=problem.dtype)
+        move = size * spread * direction
+        fine, coarse = walk(agent, times, x + torch.cat([move, -move], 1), noise, coupled=True, copies=2)
+        # Difference u itself, not u - V: the network may have a small kink at this very point.
+        up, down = (fine.critic + problem.extrapolate(fine.correction, coarse.correction)).chunk(2, 1)
+        errors.append((((up - down) / 2 - move @ gradient)[..., None] * direction)[0].mean(0) / (size * spread))
+    batches = torch.stack(errors)
+    return gradient + batches.mean(0), batches.std(0) / len(batches) ** 0.5
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def _layout(table: Table, dim: int, tickers: list[str] | None) -> tuple[int, dic
             if len(cells) != dim:
                 raise table.fault(
                     line,
-                    f"the row has {len(cells)} cells, but the solution has d = {dim}. Name a time column t in a header.",
+                    f"the row has {len(cells)} cells, but the solution has d = {dim}. Times need the header t.",
                 )
             return line - 1, {index: str(index + 1) for index in range(dim)}, dim
         following = next((row for number, row in table.rows() if number > line), [])

@@ -79,6 +79,13 @@ def main_directions(slope: Tensor, count: int, noise: Noise) -> tuple[Tensor, Te
     return (directions @ rotation).T, shares
 
 
+def _is_kinked(problem: Problem, x: Tensor, spread: Tensor, noise: Noise) -> bool:
+    """A move a quarter as long changes a smooth slope 16 times less in mean square, but a kinked one only 4."""
+    move, slope = spread * noise.normal(*x.shape, dtype=x.dtype), problem.payoff(x)[1]
+    far, near = ((problem.payoff(x + size * move)[1] - slope).square().sum() for size in (0.2, 0.05))
+    return bool(far < 9 * near or not slope.any())
+
+
 def _typical_sigma(problem: Problem, pilot: Pilot, spread: Tensor) -> Tensor:
     t, x = pilot.t.new_full((1,), problem.horizon / 2), pilot.x.mean((0, 1))[None, None]
     if problem.diagonal:
@@ -130,6 +137,7 @@ def build_agent(problem: Problem, pilot: Pilot, width: int, dense: bool, noise: 
     spread = spread.median() * (spread / spread.median()).log2().round().exp2()
     end = (pilot.end[0] - centre) / spread
     payoff, slope = (item[0] for item in double.payoff(pilot.end))
+    kinked = _is_kinked(double, pilot.end, spread, noise)
     heavy = bool((((payoff - payoff.mean()) / payoff.std()) ** 4).mean() > _HEAVY_KURTOSIS)
     side = _extreme_side(slope * spread, end)
     sigma = _typical_sigma(double, pilot, spread)
@@ -142,6 +150,7 @@ def build_agent(problem: Problem, pilot: Pilot, width: int, dense: bool, noise: 
         min(dim, _PROJECTIONS),
         forms,
         abs(side),
+        kinked,
         heavy,
         tuple(sigma.shape),
     )

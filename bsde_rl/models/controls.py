@@ -1,7 +1,7 @@
 """Control variates: terms of mean zero that imitate how the critic moves within one step.
 
 Z . dw is the first-order one. The others are Hermite polynomials of dw, so their mean is zero whatever their
-weights are: bad weights cost variance, never bias. Those of degree one absorb the difference, of order dt, between
+weights are: bad weights cost variance, never bias. The one of degree one absorbs the difference, of order dt, between
 Z at the start of a step and its mean over the step, which would otherwise bias the actor.
 """
 
@@ -13,7 +13,7 @@ from bsde_rl.core.noise import Noise
 from bsde_rl.models.network import Network, Reading, Shape
 
 _AXES = 6
-_TERMS = 7 + 2 * _AXES
+_TERMS = 7 + _AXES
 
 
 class Controls(nn.Module):
@@ -64,11 +64,10 @@ class Controls(nn.Module):
             reach = horizon**0.5 / network.value_scale
             terms = [excess.sum(-1) / noise_dim**0.5, (z * excess).sum(-1) * reach, second, second * length * reach]
             fixed = torch.stack([*terms, third, first_order / network.value_scale], -1)
-        on_axes = linear(unit, normalize(self.axes, dim=1))
-        learned = [(on_axes.square() - 1) / 2, on_axes * (dt / horizon).sqrt()[..., None]]
+        learned = (linear(unit, normalize(self.axes, dim=1)).square() - 1) / 2
         # Bounded inputs: far out in the tails, a growing weight on a growing term would swamp everything.
         gates = linear((reading.hidden / 3).tanh(), 3 * self.gates, self.gate_bias)
-        higher = (torch.cat([fixed, *learned], -1) * gates[..., 1:]).sum(-1) * (0.7 * size * network.value_scale)
+        higher = (torch.cat([fixed, learned], -1) * gates[..., 1:]).sum(-1) * (0.7 * size * network.value_scale)
         if self.sigma.numel():
             with torch.no_grad():
                 quadratic = (self._quadratic_moves(network, unit, excess, diagonal) * reading.curvature).sum(-1) * dt

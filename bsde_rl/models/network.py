@@ -39,6 +39,7 @@ class Shape:
     projections: int
     forms: int
     pools: int  # 0 or 1
+    kinked: bool  # g is not smooth, so it must not reach the output at early times
     heavy_tails: bool  # a few paths carry most of g, so estimates sample them more often
     sigma_shape: tuple[int, ...]  # of the typical sigma: (d,) if diagonal, (noise_dim, d), or (0,) if too large
 
@@ -55,10 +56,13 @@ class Reading(NamedTuple):
 
 
 def time_basis(t: Tensor, horizon: float) -> Tensor:
-    """Chebyshev polynomials in the square root of the time left, the scale on which a kink smooths out."""
+    """Chebyshev polynomials in the square root of the time left, the scale on which a kink smooths out.
+
+    Damping the high orders slows their learning, which keeps the gradient at t = 0 from wobbling.
+    """
     order = torch.arange(TIME_TERMS, device=t.device, dtype=t.dtype)
     angle = (2 * (1 - t / horizon).clamp(0, 1).sqrt() - 1).acos()
-    return (angle[:, None] * order).cos() / (1 + order / 2)
+    return (angle[:, None] * order).cos() / (1 + order / 2) ** 2
 
 
 def _silu(argument: Tensor) -> tuple[Tensor, Tensor]:
@@ -154,6 +158,8 @@ class Network(nn.Module):
         hidden = first + second
         direct = linear(basis, self.direct)[:, None]
         level, direct = direct[..., 0], direct[..., 1:]
+        if self.shape.kinked:
+            direct = direct * fade
         if forms := self.shape.forms:  # a form starts at zero, so its weight must not
             direct = torch.cat([direct[..., :-forms], direct[..., -forms:] + basis[:, None, :forms]], -1)
         value = hidden @ self.head[0] + (features * direct).sum(-1) + 4 * level

@@ -24,7 +24,7 @@ def pack_agent(agent: Agent) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 
 def unpack_agent(problem: Problem, content: dict[str, Any], tensors: dict[str, Tensor]) -> Agent:
-    shape = Shape(**content | {"sigma_shape": tuple(content["sigma_shape"])})
+    shape = replace(Shape(**content), sigma_shape=tuple(content["sigma_shape"]))
     mismatch = f"This {type(problem.equation).__name__} is not the equation that the network was trained for"
     if (shape.dim, shape.noise_dim) != (problem.dim, problem.noise_dim):
         raise InputError(

@@ -36,7 +36,8 @@ def columns_of(rows: Iterable[Row]) -> list[str]:
 def to_csv(rows: Sequence[Row], quote_text: bool = False) -> str:
     text, columns = io.StringIO(), columns_of(rows)
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL)
-    writer.writerows(map(_inert, cells) for cells in [columns, *([row.get(key) for key in columns] for row in rows)])
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(row.get(key)) for key in columns] for row in rows)
     return text.getvalue()
 
 

@@ -77,7 +77,8 @@ def plot_convergence(path: Path, events: Sequence[Event], reference: float | Non
 
 
 def plot_profit(path: Path, hedged: ArrayLike, unhedged: ArrayLike) -> None:
-    bins = np.linspace(*np.quantile(np.concatenate([hedged, unhedged]), [0.005, 1.0]) + np.array([-1e-9, 1e-9]), 90)
+    low, high = np.quantile(np.concatenate([hedged, unhedged]), [0.005, 1.0])
+    bins = np.linspace(low - 1e-9, high + 1e-9, 90)
     with panels(path, 1, width=6.5) as (axes,):
         for profit, name in ((unhedged, "unhedged"), (hedged, "hedged")):
             label = f"{name}: standard deviation {np.std(np.asarray(profit)):.3g}"

@@ -83,7 +83,7 @@ def solve_published(job: Job, settings: PublishedModel) -> Solution:
         problem,
     )
     solution.losses, solution.published_actor = final, model
-    if _still_drifting(job.history.events, 0.02 * final["held_out"] ** 0.5):
+    if _still_drifting(job.history.events, 0.02 * plain_loss**0.5):
         solution.status = "inaccurate"
         solution.message += " It was still drifting when training ended: raise model.iterations."
     elif final["held_out"] > 3 * plain_loss and abs(value - plain_start.item()) > plain_loss**0.5:

@@ -31,7 +31,7 @@ def _adam(weights: list[Tensor], settings: Adam) -> Update:
             squares,
             [],
             counts,
-            fused=weights[0].device.type != "meta",
+            fused=True,
             amsgrad=False,
             beta1=settings.momentum,
             beta2=settings.square_decay,

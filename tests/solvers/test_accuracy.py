@@ -1,4 +1,4 @@
-"""Default settings against right answers. Each check also fails with the actor frozen or the driver dropped."""
+"""Default settings against right answers."""
 
 import pytest
 import torch
@@ -9,8 +9,9 @@ from benchmarks.formula import Formula, rescaled
 from benchmarks.headline import TARGETS
 from bsde_rl import ActorCritic, solve
 from bsde_rl.analysis.z_error import z_error
+from bsde_rl.core.noise import Noise
+from bsde_rl.core.paths import plain_paths
 from bsde_rl.equations import HJB, LinearQuadratic, built_in
-from bsde_rl.models.network import Network
 
 SEED = 7
 
@@ -22,6 +23,17 @@ def assert_solved(solution, truth, uncertainty=0.0, tolerance=1e-3):
     assert miss <= tolerance * abs(truth) or not truth
 
 
+def assert_actor_learned(solution, tolerance):
+    """Sampling alone can find the value of a linear equation, so look at Z as well."""
+    if (error := z_error(solution)) is not None:
+        assert error < tolerance
+        return
+    paths = plain_paths(solution.problem, 20, 2000, Noise(solution.problem.device, 0))
+    z = solution.trained.agent(paths.times[:-1, 0], paths.x[:-1, 0])[1].detach()
+    payoff = solution.problem.grouped("terminal", paths.x[-1])[0]
+    assert (payoff - (z * paths.dw[:, 0]).sum((0, 2))).std() <= 0.7 * payoff.std() or not payoff.std()
+
+
 @pytest.mark.parametrize("name", TARGETS)
 def test_benchmarks(name):
     equation = built_in(name)()
@@ -29,14 +41,7 @@ def test_benchmarks(name):
     uncertainty = {"pricing_option": 0.003, "default_risk": 0.01}.get(name, 0.0)
     # The targets are root mean squares, so one run may be off by two of them.
     assert_solved(solution, equation.reference(), uncertainty, min(1e-3, 2 * TARGETS[name][0]))
-    if name in ("allen_cahn", "pricing_option", "default_risk"):  # Z is unknown, but its sign is not
-        x = equation.x0[None] + (3.0 if name == "allen_cahn" else 0.0) * 0.2
-        assert (
-            solution.gradient(0.1 if name == "allen_cahn" else 0.0, x).sum() * (-1 if name == "allen_cahn" else 1)
-            > 1e-3
-        )
-    else:
-        assert z_error(solution) < 0.03
+    assert_actor_learned(solution, 0.03)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -44,6 +49,7 @@ def test_known_faults(name):
     equation = CASES[name]()
     solution = solve(equation, seed=SEED)
     assert_solved(solution, equation.reference(), getattr(equation, "uncertainty", 0.0))
+    assert_actor_learned(solution, 0.05)
     if name == "zero_value":
         assert solution.error < 0.01
         torch.testing.assert_close(
@@ -60,6 +66,7 @@ def test_random_families(name):
     solution = solve(equation, seed=SEED)
     with solution.problem.constants:
         assert_solved(solution, equation.reference())
+    assert_actor_learned(solution, 0.15)
 
 
 @pytest.mark.parametrize("units", [{"value": 1e-4}, {"value": 1e4}, {"state": 1e-4}, {"state": 1e4}, {"shift": 1e6}])
@@ -111,15 +118,9 @@ def test_an_event_too_rare_to_see_is_not_called_impossible():
     assert abs(solution.value - 1.9e-8) <= solution.error
 
 
-def test_with_the_actor_frozen_at_zero_the_error_bar_says_so(monkeypatch):
-    forward = Network.forward
-
-    def frozen(*arguments):
-        reading = forward(*arguments)
-        return reading._replace(gradient=0 * reading.gradient)
-
-    monkeypatch.setattr(Network, "forward", frozen)
-    solution = solve(HJB(dim=10), seed=SEED, model=ActorCritic(budget=4))
-    assert solution.status == "inaccurate"
-    assert abs(solution.value - 2.157022) <= solution.error
+def test_with_the_actor_frozen_at_zero_the_error_bar_says_so():
+    solution = solve(HJB(dim=10), seed=SEED, model=ActorCritic(learning_rate=1e-12, budget=3))
     assert z_error(solution) == pytest.approx(1)
+    assert solution.status == "inaccurate"
+    assert "network's error dominates" in solution.message
+    assert abs(solution.value - 2.157022) <= solution.error

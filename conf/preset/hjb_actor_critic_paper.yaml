@@ -1,0 +1,3 @@
+# @package model
+learning_rate: 1e-2
+iterations: 500

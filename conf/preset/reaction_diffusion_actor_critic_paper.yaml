@@ -1,0 +1,3 @@
+# @package model
+learning_rate: 3e-2
+iterations: 3000
