@@ -49,7 +49,7 @@ class Soap(Adam):
 @dataclass
 class Discretization:
     grading: float = 1.0  # t = T (1 - (1 - n / N) ** grading): above 1 the steps shrink towards T
-    euler: bool = False  # plain Euler steps, rather than the equation's exact step or else Heun's
+    euler: bool = False  # plain Euler steps, rather than the equation's exact step or else a higher-order one
 
     def __post_init__(self) -> None:
         if not 1 <= self.grading <= 3:

@@ -53,7 +53,7 @@ class Equation:
         raise NotImplementedError("define terminal(x), which returns u(T, x)")
 
     def exact_step(self, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
-        """Optional: the state after dt, given the Brownian increment dw. Without it, steps are Heun's."""
+        """Optional: the state after dt, given the Brownian increment dw. It saves work where sigma is full."""
         raise NotImplementedError
 
     def exact(self, t: Tensor, x: Tensor) -> Tensor | None:

@@ -131,6 +131,13 @@ class _Probe:
         dw = self.noise.normal(len(x), self.problem.noise_dim, dtype=x.dtype)
         return _agree(self.call("diffuse", t, x, dw), self.call("diffuse", t, x.roll(1, 0), dw), 1e-6)
 
+    def is_separable(self, t: Tensor, x: Tensor) -> bool:
+        if self.problem.noise_dim == 1 or not self.is_diagonal(t, x):
+            return self.problem.noise_dim == 1
+        kept, one = self.noise.uniform(*x.shape) < 0.5, torch.ones_like(x)
+        before, after = (self.call("diffuse", t, points, one) for points in (x, torch.where(kept, x, x.roll(1, 0))))
+        return _agree(before * kept, after * kept, 1e-6)
+
     def is_diagonal(self, t: Tensor, x: Tensor) -> bool:
         if self.problem.dim != self.problem.noise_dim:
             return False
@@ -154,7 +161,11 @@ def _probe(problem: Problem) -> Problem:
         single.problem.call("exact_step", t32, x32, t32, z32)
     foreign = problem.constants.needed or single.problem.constants.needed
     return replace(
-        problem, diagonal=checks.is_diagonal(t, x), additive=checks.is_additive(t, x), foreign_constants=foreign
+        problem,
+        diagonal=checks.is_diagonal(t, x),
+        additive=checks.is_additive(t, x),
+        separable=checks.is_separable(t, x),
+        foreign_constants=foreign,
     )
 
 

@@ -31,6 +31,7 @@ class Problem:
     dtype: torch.dtype = torch.float64
     diagonal: bool = False  # sigma is diagonal, so it is its own transpose
     additive: bool = False  # sigma does not depend on x
+    separable: bool = False  # there is one noise, or each coordinate has its own and sigma_i depends on x_i alone
     foreign_constants: bool = True  # False skips MatchConstants, which costs some microseconds an operation
     constants: MatchConstants = field(init=False)
 
@@ -43,7 +44,7 @@ class Problem:
 
     def extrapolate(self, fine: Tensor, coarse: Tensor) -> Tensor:
         """Cancel the leading bias of the time step, from the same quantity on a grid and on one half as fine."""
-        second_order = self.steps_exactly or (self.additive and not self.discretization.euler)
+        second_order = self.steps_exactly or ((self.additive or self.separable) and not self.discretization.euler)
         return fine + (fine - coarse) / (3 if second_order else 1)
 
     def call(self, method: str, *arguments: Tensor) -> Any:
@@ -73,15 +74,23 @@ class Problem:
             dw = torch.addcmul(dw, tilt, self.column(dt))
         if self.steps_exactly:
             return self.grouped("exact_step", t, x, dt, dw)
-        plain, length = self.discretization.euler, self.column(dt)
-        t = t if plain else t + dt / 2
-        moved = x + self.grouped("diffuse", t, x, dw)
-        if not self._drifts:
-            return moved
-        drift = self.grouped("drift", t, x)
-        moved.addcmul_(drift, length)
-        # Heun's correction makes the step of second order when sigma does not depend on x.
-        return moved if plain else moved.addcmul_(self.grouped("drift", t, moved) - drift, length, value=0.5)
+        length = self.column(dt)
+        if self.discretization.euler:
+            return torch.addcmul(x + self.grouped("diffuse", t, x, dw), self.grouped("drift", t, x), length)
+        t = t + dt / 2
+        drift = self.grouped("drift", t, x) if self._drifts else None
+        carried = x if drift is None else torch.addcmul(x, drift, length)
+        moved = carried + self.grouped("diffuse", t, x, dw)
+        if drift is not None:  # Heun's correction
+            moved.addcmul_(self.grouped("drift", t, moved) - drift, length, value=0.5)
+        if self.separable and not self.additive:
+            # Platen's correction, which samples sigma one standard deviation to either side.
+            one, root = torch.ones_like(dw), length.sqrt()
+            sigma = self.grouped("diffuse", t, x, one)
+            up, down = (self.grouped("diffuse", t, carried.addcmul(sigma, root, value=side), one) for side in (1, -1))
+            moved.addcmul_(torch.sub(up + down, sigma, alpha=2), dw, value=0.25)
+            moved.addcmul_(up - down, (dw * dw - length) / root, value=0.25)
+        return moved
 
     def pull_back(self, t: Tensor, x: Tensor, gradient: Tensor) -> Tensor:
         """sigma' times a gradient, differentiable in the gradient."""

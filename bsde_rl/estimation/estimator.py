@@ -91,13 +91,16 @@ class Estimator:
 
     @property
     def sources(self) -> dict[str, float]:
+        remainder = abs(self.remainder.mean)
+        # Far from the solution Newton's method converges slowly, so a large remainder has more terms behind it.
+        caution = 1 + min(3.0, remainder / (0.004 * self.scale or 1.0))
         # An event that n paths never met may still have probability 3 / n.
         unseen = 3 * self.hidden_payoff / self.ladder.levels[0].plain.count
         return {
             "sampling": QUANTILE * self.ladder.standard_error + unseen,
             "discretisation": self.ladder.bias(),
             # The remainder is added to the value, and yet counted in full: it is only the next term of a series.
-            "network": abs(self.remainder.mean) + QUANTILE * self._remainder_noise,
+            "network": remainder * caution + QUANTILE * self._remainder_noise,
             "rounding": 4 * torch.finfo(self.agent.problem.dtype).eps * max(abs(self.value), self.ladder.payoff_size),
         }
 

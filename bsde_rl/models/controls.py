@@ -13,7 +13,7 @@ from bsde_rl.core.noise import Noise
 from bsde_rl.models.network import Network, Reading, Shape
 
 _AXES = 6
-_TERMS = 7 + _AXES
+_TERMS = 8 + _AXES
 
 
 class Controls(nn.Module):
@@ -63,7 +63,7 @@ class Controls(nn.Module):
             third = along * (second - 2) * ratio * usable
             reach = horizon**0.5 / network.value_scale
             terms = [excess.sum(-1) / noise_dim**0.5, (z * excess).sum(-1) * reach, second, second * length * reach]
-            fixed = torch.stack([*terms, third, first_order / network.value_scale], -1)
+            fixed = torch.stack([*terms, third, third * length * reach, first_order / network.value_scale], -1)
         learned = (linear(unit, normalize(self.axes, dim=1)).square() - 1) / 2
         # Bounded inputs: far out in the tails, a growing weight on a growing term would swamp everything.
         gates = linear((reading.hidden / 3).tanh(), 3 * self.gates, self.gate_bias)

@@ -26,6 +26,7 @@ SQUARES = 3
 TREND_TERMS = 3
 CENTRE_TERMS = 5
 _INPUT_BOUND = 5.0
+_LEVEL_GAIN = 4.0  # the level may have much further to go than any slope
 
 PullBack = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
@@ -138,15 +139,27 @@ class Network(nn.Module):
     def scale(self, basis: Tensor, x: Tensor) -> Tensor:
         return (x - (basis[:, :CENTRE_TERMS] @ self.centre)[:, None]).div_(self.spread)
 
+    def standardise(self, basis: Tensor, features: Tensor) -> Tensor:
+        return (features - (basis[:, :TREND_TERMS] @ self.trend)[:, None]) * self.feature_scale
+
+    def _fade(self, t: Tensor, dtype: torch.dtype) -> Tensor:
+        """Early on, g says little and may be singular, so it fades in. Shape (groups, 1, features)."""
+        share = (t / self.shape.horizon).square().to(dtype)[:, None, None]
+        return torch.cat([share, share.new_ones(len(t), 1, sum(self.shape.features) - 1)], -1)
+
+    def direct_terms(self, t: Tensor, basis: Tensor, x: Tensor, payoff: Tensor) -> Tensor:
+        """What each row of `direct` multiplies in the value."""
+        features = self.standardise(basis, self.features(t, basis, self.scale(basis, x), payoff)[0])
+        features = features * self._fade(t, x.dtype) if self.shape.kinked else features
+        return self.value_scale * torch.cat([torch.full_like(features[..., :1], _LEVEL_GAIN), features], -1)
+
     def forward(self, t: Tensor, x: Tensor, payoff: Tensor, payoff_slope: Tensor) -> Reading:
         basis = time_basis(t, self.shape.horizon).to(x.dtype)
         scaled = self.scale(basis, x)
         features, pull_back = self.features(t, basis, scaled, payoff)
-        features = (features - (basis[:, :TREND_TERMS] @ self.trend)[:, None]) * self.feature_scale
+        features = self.standardise(basis, features)
 
-        # Early on, g says little and may be singular, so the trunk sees it fade in.
-        elapsed = (t / self.shape.horizon).to(x.dtype)[:, None, None]
-        fade = torch.cat([elapsed.square(), elapsed.new_ones(len(t), 1, features.shape[-1] - 1)], -1)
+        elapsed, fade = (t / self.shape.horizon).to(x.dtype)[:, None, None], self._fade(t, x.dtype)
         gain = (1.5 * linear(basis, self.first_gain)).exp()[:, None]
         weights = torch.addcmul(self.first, self.turn, 2 - 4 * elapsed) * (gain.mT * fade)
         # The trunk's inputs are bounded, which leaves the far tails to the direct terms: those extrapolate well.
@@ -162,7 +175,7 @@ class Network(nn.Module):
             direct = direct * fade
         if forms := self.shape.forms:  # a form starts at zero, so its weight must not
             direct = torch.cat([direct[..., :-forms], direct[..., -forms:] + basis[:, None, :forms]], -1)
-        value = hidden @ self.head[0] + (features * direct).sum(-1) + 4 * level
+        value = hidden @ self.head[0] + (features * direct).sum(-1) + _LEVEL_GAIN * level
 
         sensitivity = (second_slope @ (self.head.T * self.second) + self.head) * first_slope
         sensitivity = torch.addcmul(direct, sensitivity @ weights, squash**3) * (self.feature_scale * self.value_scale)

@@ -11,6 +11,7 @@ from bsde_rl.core.region import Box
 from bsde_rl.errors import MOST_STEPS
 from bsde_rl.estimation.estimator import Estimator
 from bsde_rl.models.actor_critic import Agent, couples_coordinates
+from bsde_rl.models.network import time_basis
 from bsde_rl.models.pilot import Pilot, thin_out
 from bsde_rl.settings import ActorCritic
 from bsde_rl.training.returns import GROUPS, Sampling, training_paths
@@ -49,15 +50,18 @@ def _steering(problem: Problem, pilot: Pilot, y: Tensor, z: Tensor) -> int:
     return MIXED if tilt.square().sum(-1).median() * problem.horizon > 0.5 else 0
 
 
-def pilot_under_policy(agent: Agent, pilot: Pilot, noise: Noise) -> Pilot | None:
-    """New scales, if the policy takes paths so far away that one network cannot serve both kinds of path."""
+def pilot_under_policy(agent: Agent, pilot: Pilot, steps: int, noise: Noise) -> Pilot | None:
+    """New scales, if the policy takes paths far from those that the network was scaled for."""
     groups = len(pilot.end[0]) // pilot.x.shape[1]
-    sampling = Sampling(pilot.steps, GROUPS * pilot.x.shape[1], None, POLICY_ONLY, extrapolated=False)
+    sampling = Sampling(steps, GROUPS * pilot.x.shape[1], None, POLICY_ONLY, extrapolated=False)
     paths = training_paths(agent, sampling, groups, noise)[0]
     t, x, end = thin_out(paths.times), thin_out(paths.x), paths.x[-1].flatten(0, 1)[None]
-    before, after = (agent.problem.payoff(points.to(x))[0] for points in (pilot.end, end))
-    value = agent(t, x)[0].value
-    if not value.isfinite().all() or (after.mean() - before.mean()).abs() <= 6 * before.std():
+    network, basis = agent.network, time_basis(t, agent.problem.horizon).to(x.dtype)
+    scaled, value = network.scale(basis, x), agent(t, x)[0].value
+    features = network.standardise(basis, network.features(t, basis, scaled, agent.problem.payoff(x)[0])[0])
+    fixed = features[..., : sum(agent.shape.features[:2]) + 1]  # g, any pool, and the squared distance
+    moved = fixed.mean(1).abs().max() > 6 or scaled[-groups:].std((0, 1)).max() < 0.3
+    if not (moved and value.isfinite().all()):
         return None
     return replace(pilot, t=t, x=x.double(), value=value.double(), end=end.double())
 
@@ -74,6 +78,12 @@ def first_stage(model: ActorCritic, problem: Problem, pilot: Pilot, region: Box 
     # Over a region the network is the product, so it trains longer and without the time step's bias.
     steps = max(2, min(pilot.steps, pilot.steps // 4 + 5))
     return replace(stage, iterations=_GROWTH * model.iterations, steps=steps, extrapolated=True)
+
+
+def restart_stage(model: ActorCritic, previous: Stage, planned: Stage) -> Stage:
+    """A short stage from scratch. The policy may move again, so long training has to wait."""
+    iterations = min(planned.iterations, 2 * model.iterations)
+    return replace(planned, iterations=iterations, rate=model.learning_rate, width=previous.width, steered=POLICY_ONLY)
 
 
 def next_stage(
@@ -104,7 +114,9 @@ def next_stage(
         else stage.batch * 5 // 8
         if refine and stage.batch >= 64
         else stage.batch,
-        steps=min(2 * stage.steps, MOST_STEPS) if refine else stage.steps,
+        steps=min(stage.steps * (4 if far and ladder.resolving_steps > 8 * finest else 2), MOST_STEPS)
+        if refine
+        else stage.steps,
         rate=stage.rate * (0.3 if stage.setbacks else 0.6),
         width=2 * stage.width if far and stage.index == 1 else stage.width,
         dense=stage.dense or (far and stage.index > 0),

@@ -19,12 +19,13 @@ from bsde_rl.models.saving import pack_agent, unpack_agent
 from bsde_rl.settings import TOLERANCE, ActorCritic
 from bsde_rl.solution import Solution
 from bsde_rl.solvers.job import Job
-from bsde_rl.solvers.stages import MIXED, POLICY_ONLY, Stage, first_stage, next_stage, pilot_under_policy
+from bsde_rl.solvers.stages import POLICY_ONLY, Stage, restart_stage, first_stage, next_stage, pilot_under_policy
 from bsde_rl.surface import Surface
 from bsde_rl.training.loop import rise_and_fall, train
 from bsde_rl.training.returns import losses, training_policy
+from bsde_rl.training.warm_start import warm_start
 
-_PILOT, _WEIGHTS, _TRAINING, _ESTIMATE, _SPOTS, _COVERAGE = range(6)
+_PILOT, _WEIGHTS, _TRAINING, _ESTIMATE, _SPOTS, _COVERAGE, _WARM_START = range(7)
 _TRAINING_SHARE = 0.7  # of the budget, at most
 _LEAST_SAMPLING = 0.7  # beside the work of training: so little time buys accuracy well inside the tolerance
 _CHECKPOINT_FROM = 2.0  # work below which starting again is as good as resuming
@@ -66,11 +67,15 @@ class _Run:
         return Estimator(agent, 0.0, self.problem.x0, stage.steps, self.tolerance, self.pilot.hidden_payoff, noise)
 
     def _train(self, stage: Stage, pilot: Pilot, earlier: Agent | None) -> _Candidate:
+        """With a new pilot, the earlier network only steers the paths. Otherwise training goes on from it."""
         job, progress = self.job, self.progress
         agent = build_agent(self.problem, pilot, stage.width, stage.dense, job.noise(_WEIGHTS, stage.index))
-        if earlier is not None:
+        guide = None if pilot is self.pilot else earlier
+        if earlier is not None and guide is None:
             inherit(agent, earlier)
-        batches = losses(agent, stage.sampling(self.region), job.noise(_TRAINING, stage.index))
+        else:
+            warm_start(agent, stage.sampling(self.region), job.noise(_WARM_START, stage.index), guide)
+        batches = losses(agent, stage.sampling(self.region), job.noise(_TRAINING, stage.index), guide)
         before = progress.iterations
         progress.work += stage.work(agent)
         for done, loss in train(agent, batches, stage.iterations, job.optimizer, stage.rate, rise_and_fall):
@@ -114,19 +119,19 @@ class _Run:
         """Train this stage, and return the better network."""
         progress = self.progress
         moved = None
-        if stage.steered == MIXED and self._shortfall(best) > 1 and self.region is None:
-            moved = pilot_under_policy(best.agent, self.pilot, self.job.noise(_PILOT, stage.index))
+        if stage.steered and self._shortfall(best) > 1 and self.region is None:
+            moved = pilot_under_policy(best.agent, self.pilot, stage.steps, self.job.noise(_PILOT, stage.index))
         try:
             if moved is None:
                 candidate = self._train(stage, self.pilot, best.agent)
             else:
-                candidate = self._train(replace(stage, steered=POLICY_ONLY), moved, None)
+                candidate = self._train(restart_stage(self.model, best.stage, stage), moved, best.agent)
         except Divergence:
             progress.diverged = True
             return best
         progress.stalled = not candidate.estimator.sampling_work() < best.estimator.sampling_work() / 2
         broken = math.isinf(candidate.estimator.error) and math.isfinite(best.estimator.error)
-        if broken or candidate.loss > 1.5 * best.loss:
+        if broken or (moved is None and candidate.loss > 1.5 * best.loss):
             best.stage = replace(best.stage, setbacks=best.stage.setbacks + 1)
             best, candidate = candidate, best
         progress.work += best.estimator.work

@@ -73,13 +73,16 @@ def training_paths(agent: Agent, sampling: Sampling, groups: int, noise: Noise) 
     return [simulate(problem, times, x, dw[::2] + dw[1::2], policy), simulate(problem, fine, x, dw, policy)]
 
 
-def losses(agent: Agent, sampling: Sampling, noise: Noise) -> Iterator[Tensor]:
-    """Root mean squares, relative to the scale of u. The root keeps one wild batch from outweighing the rest."""
+def losses(agent: Agent, sampling: Sampling, noise: Noise, guide: Agent | None = None) -> Iterator[Tensor]:
+    """Root mean squares, relative to the scale of u. The root keeps one wild batch from outweighing the rest.
+
+    Paths follow the policy of `guide`, or else the agent's own.
+    """
     numbers = sampling.batch * sampling.steps * max(agent.problem.dim, agent.problem.noise_dim)
     for done in count():
         # The policy is as old as the block, so blocks start short.
         batches = max(1, min(4 + 2 * done, _BATCHES_AT_ONCE, 2**21 // numbers))
-        block = training_paths(agent, sampling, batches * GROUPS, noise)
+        block = training_paths(guide or agent, sampling, batches * GROUPS, noise)
         for first in range(0, batches * GROUPS, GROUPS):
             coarse, *fine = (residuals(agent, paths.select(slice(first, first + GROUPS))) for paths in block)
             residual = agent.problem.extrapolate(fine[0][::2], coarse) if fine else coarse
