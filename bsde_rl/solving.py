@@ -10,6 +10,7 @@ from bsde_rl.core.equation import Equation
 from bsde_rl.core.probe import prepare
 from bsde_rl.core.problem import Problem
 from bsde_rl.core.region import Box
+from bsde_rl.core.threads import limited_threads
 from bsde_rl.errors import MOST_STEPS, InputError, require_count, require_number
 from bsde_rl.history import History, Observer
 from bsde_rl.settings import (
@@ -77,7 +78,8 @@ def solve(
         job = Job(problem, int(steps), optimizer or model.optimizer, int(seed), history)
         if isinstance(model, ActorCritic):
             region = region and region.in_dimension(problem.dim)
-            solution = solve_tuned(job, model, float(tolerance), region, Path(checkpoint) if checkpoint else None)
+            with limited_threads(problem):
+                solution = solve_tuned(job, model, float(tolerance), region, Path(checkpoint) if checkpoint else None)
         elif isinstance(model, PublishedModel) and region is None:
             solution = solve_published(job, model)
         else:

@@ -12,6 +12,7 @@ from torch import Tensor
 from bsde_rl.core.noise import Noise
 from bsde_rl.core.paths import rows_in_cache
 from bsde_rl.core.region import Box
+from bsde_rl.core.threads import limited_threads
 from bsde_rl.errors import InputError, OutsideTrainingWarning, require_number
 from bsde_rl.estimation.coverage import Coverage
 from bsde_rl.estimation.estimator import QUANTILE, Estimate, Estimator
@@ -120,14 +121,16 @@ class Surface:
             return Estimate(float(self.evaluate(t, point[None].double()).u), 0.0, "ok", "This is g itself.", {})
         noise = Noise(problem.device, self.seed, _REFINE_STREAM)
         estimator = Estimator(self.agent, float(t), point, self.steps, tolerance, self.hidden_payoff, noise)
-        estimator.survey()
-        while estimator.improve(0.0, self.budget / 3):
-            pass
+        with limited_threads(problem):
+            estimator.survey()
+            while estimator.improve(0.0, self.budget / 3):
+                pass
         return estimator.estimate()
 
     def refine_gradient(self, x: Any, t: float, paths: int) -> tuple[Tensor, Tensor]:
         require_number("t", t, below=self.agent.problem.horizon)
         noise = Noise(self.agent.problem.device, self.seed, _REFINE_STREAM + 1)
         steps = self.steps + self.steps % 2
-        gradient, error = corrected_gradient(self.agent, float(t), self._point(t, x), steps, max(paths, 128), noise)
+        with limited_threads(self.agent.problem):
+            gradient, error = corrected_gradient(self.agent, float(t), self._point(t, x), steps, max(paths, 128), noise)
         return gradient.cpu(), QUANTILE * error.cpu()

@@ -161,8 +161,9 @@ class Ladder:
 
     @property
     def resolving_steps(self) -> int:
-        """The coarsest grid from which on halving the step moves the value little beside the variation of u."""
-        small = _RESOLVED * self.agent.network.value_scale.item()
+        """The coarsest grid from which on halving the step moves the value little beside u and its variation."""
+        scale = self.agent.network.value_scale.item()
+        small = _RESOLVED * min(scale, max(abs(self.levels[-1].plain.mean) / 2, scale / 20))
         moving = [
             level for level in self.levels[1:] if not abs(level.tally.mean) - 2 * level.variance_of_mean**0.5 < small
         ]

@@ -156,10 +156,10 @@ class RegionAccuracy:
 @torch.no_grad()
 def spot_check(agent: Agent, region: Box, steps: int, noise: Noise) -> tuple[RegionAccuracy, float]:
     """Check uniform points of the box, half of them at t = 0. Returns the work too."""
-    problem, points, pairs = agent.problem, 256, 16
+    problem, points, pairs = agent.problem, 256, 24
     t = problem.horizon * 0.99 * noise.uniform(points) * (torch.arange(points, device=problem.device) % 2)
     x = region.place(2 * noise.uniform(points, problem.dim) - 1).to(problem.dtype)
-    value_error, gradient_error = _gradient_errors(agent, t, x, pairs, 2 * math.ceil(steps / 2), noise)
+    value_error, gradient_error = _gradient_errors(agent, t, x, pairs, 2 * steps, noise)
     reading = agent(t, x[:, None])[0]
 
     def size(products: Tensor) -> float:
@@ -176,4 +176,4 @@ def spot_check(agent: Agent, region: Box, steps: int, noise: Noise) -> tuple[Reg
         size(gradient_error.prod(1).sum(-1)) / slope,
         points,
     )
-    return accuracy, agent.work(4 * pairs * points, round(1.5 * steps))
+    return accuracy, 1.5 * agent.work(4 * pairs * points, 3 * steps)

@@ -48,7 +48,7 @@ class Agent(nn.Module):
         shape = self.shape
         per_coordinate = 1 + 0.3 * shape.pools + shape.forms * (0.15 + shape.dim / 500)
         per_coordinate += 0 if self.problem.diagonal else shape.noise_dim / 250
-        per_row = 8e-9 * (max(shape.dim, shape.noise_dim) * per_coordinate + 1.5 * shape.width)
+        per_row = 8e-9 * (max(shape.dim, shape.noise_dim) * per_coordinate + 2 * shape.width)
         return steps * (7e-4 + rows * per_row)
 
 

@@ -21,7 +21,8 @@ from torch.nn.functional import linear
 
 from bsde_rl.core.noise import Noise
 
-TIME_TERMS = 8
+_POLYNOMIALS, _LAYERS = 7, 3
+TIME_TERMS = _POLYNOMIALS + _LAYERS
 SQUARES = 3
 TREND_TERMS = 3
 CENTRE_TERMS = 5
@@ -59,11 +60,13 @@ class Reading(NamedTuple):
 def time_basis(t: Tensor, horizon: float) -> Tensor:
     """Chebyshev polynomials in the square root of the time left, the scale on which a kink smooths out.
 
-    Damping the high orders slows their learning, which keeps the gradient at t = 0 from wobbling.
+    Damping the high orders slows their learning, which keeps the gradient at t = 0 from wobbling. The last
+    terms are ever thinner layers at T, such as a strong control makes.
     """
-    order = torch.arange(TIME_TERMS, device=t.device, dtype=t.dtype)
-    angle = (2 * (1 - t / horizon).clamp(0, 1).sqrt() - 1).acos()
-    return (angle[:, None] * order).cos() / (1 + order / 2) ** 2
+    order = torch.arange(_POLYNOMIALS, device=t.device, dtype=t.dtype)
+    left = (1 - t[:, None] / horizon).clamp(0, 1)
+    polynomials = ((2 * left.sqrt() - 1).acos() * order).cos() / (1 + order / 2) ** 2
+    return torch.cat([polynomials, 0.3 / (1 + 8 * 6 ** order[:_LAYERS] * left)], 1)
 
 
 def _silu(argument: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from bsde_rl import __version__
 from bsde_rl.errors import InputError
+from bsde_rl.settings import ActorCritic
 
 if TYPE_CHECKING:
     from bsde_rl.solution import Solution
@@ -29,6 +30,7 @@ def solved_record(job: Record, solution: "Solution") -> Record:
     import torch
 
     from bsde_rl.analysis.z_error import z_error
+    from bsde_rl.core.threads import useful_threads
 
     problem = solution.problem
     with problem.constants if problem.foreign_constants else torch.no_grad():
@@ -55,7 +57,7 @@ def solved_record(job: Record, solution: "Solution") -> Record:
         "losses": solution.losses,
         "region_accuracy": solution.region_accuracy and asdict(solution.region_accuracy),
         "device": str(problem.device),
-        "threads": torch.get_num_threads(),
+        "threads": useful_threads(problem) if job["model"] == ActorCritic.name else torch.get_num_threads(),
         "versions": {
             "bsde_rl": __version__,
             "python": platform.python_version(),

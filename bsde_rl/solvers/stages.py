@@ -34,6 +34,10 @@ class Stage:
     extrapolated: bool
     setbacks: int = 0  # later stages that came out worse than this one
 
+    @property
+    def finest(self) -> int:
+        return self.steps * (2 if self.extrapolated else 1)
+
     def sampling(self, region: Box | None) -> Sampling:
         return Sampling(self.steps, self.batch, region, self.steered, self.extrapolated)
 
@@ -41,7 +45,7 @@ class Stage:
         grids = 3 if self.extrapolated else 1
         points = self.batch * self.steps * grids
         policy = agent.work(16 * self.batch, self.steps * grids) / 16 if self.steered else 0.0
-        return self.iterations * (1.2e-3 + 1.4 * agent.work(points, 1) + policy)
+        return self.iterations * (1e-3 * (1 + grids) + 1.4 * agent.work(points, 1) + policy)
 
 
 def _steering(problem: Problem, pilot: Pilot, y: Tensor, z: Tensor) -> int:
@@ -60,7 +64,7 @@ def pilot_under_policy(agent: Agent, pilot: Pilot, steps: int, noise: Noise) -> 
     scaled, value = network.scale(basis, x), agent(t, x)[0].value
     features = network.standardise(basis, network.features(t, basis, scaled, agent.problem.payoff(x)[0])[0])
     fixed = features[..., : sum(agent.shape.features[:2]) + 1]  # g, any pool, and the squared distance
-    moved = fixed.mean(1).abs().max() > 6 or scaled[-groups:].std((0, 1)).max() < 0.3
+    moved = fixed.mean(1).abs().max() > 6 or scaled[-groups:].std((0, 1)).max() < 0.4
     if not (moved and value.isfinite().all()):
         return None
     return replace(pilot, t=t, x=x.double(), value=value.double(), end=end.double())
@@ -93,7 +97,7 @@ def next_stage(
     if stage.setbacks > 1:
         return None
     reading, z = agent(pilot.t, pilot.x.to(agent.problem.dtype))
-    finest = stage.steps * (2 if stage.extrapolated else 1)
+    finest = stage.finest
     ladder, far = estimator.ladder, shortfall > 2.5
     # The network learns its grid's solution, and its control variates suit that grid.
     refine = (
@@ -102,8 +106,10 @@ def next_stage(
         or (shortfall > 1 and ladder.resolving_steps > 1.5 * finest)
     )
     # A network's squared error falls a little faster than the inverse of its iterations.
-    growth = min(1.4 * shortfall**0.55, 8.0) if shortfall > 1 else 1.5
+    growth = min(1.4 * shortfall**0.55, 8.0 if stage.extrapolated else 4.5) if shortfall > 1 else 1.5
     growth = max(growth, min(0.25 * estimator.sampling_work() / stage.work(agent), _GROWTH))
+    if stage.extrapolated:  # the first stage over a region has no time-step bias to mend
+        refine = refine and stage.index > 0
     larger_batch = far and stage.iterations > 1000
     following = replace(
         stage,
@@ -114,7 +120,7 @@ def next_stage(
         else stage.batch * 5 // 8
         if refine and stage.batch >= 64
         else stage.batch,
-        steps=min(stage.steps * (4 if far and ladder.resolving_steps > 8 * finest else 2), MOST_STEPS)
+        steps=min(stage.steps * (4 if far and ladder.resolving_steps > 3 * finest else 2), MOST_STEPS)
         if refine
         else stage.steps,
         rate=stage.rate * (0.3 if stage.setbacks else 0.6),

@@ -64,7 +64,7 @@ class _Run:
 
     def _estimator(self, stage: Stage, agent: Agent) -> Estimator:
         noise = self.job.noise(_ESTIMATE, stage.index)
-        return Estimator(agent, 0.0, self.problem.x0, stage.steps, self.tolerance, self.pilot.hidden_payoff, noise)
+        return Estimator(agent, 0.0, self.problem.x0, stage.finest, self.tolerance, self.pilot.hidden_payoff, noise)
 
     def _train(self, stage: Stage, pilot: Pilot, earlier: Agent | None) -> _Candidate:
         """With a new pilot, the earlier network only steers the paths. Otherwise training goes on from it."""
@@ -85,7 +85,7 @@ class _Run:
         estimator.survey()
         job.history.estimating(progress.iterations, estimator.value, estimator.error)
         if self.region is not None:
-            accuracy, work = spot_check(agent, self.region, stage.steps, job.noise(_SPOTS, stage.index))
+            accuracy, work = spot_check(agent, self.region, stage.finest, job.noise(_SPOTS, stage.index))
             progress.work += work
         return _Candidate(stage, agent, estimator, accuracy, loss * agent.network.value_scale.item())
 
@@ -96,12 +96,12 @@ class _Run:
             return math.inf
         ratios = [estimator.lasting_remainder / (0.5 * estimator.target or 1.0)]
         if accuracy is not None:
-            # Squared, as the remainder is. At the default tolerance these ask for 0.085%, 4% and 1.6%.
-            ratios += [
-                (accuracy.value / 0.85 / self.tolerance) ** 2,
-                (accuracy.value_to_spread / 40 / self.tolerance) ** 2,
-            ]
-            ratios.append(accuracy.gradient**2 / (0.25 * self.tolerance))
+            # Squared, as the remainder is.
+            ratios.append((accuracy.value / self.tolerance) ** 2)
+            if self.progress.work < 0.25 * self.budget:  # wanted, not promised: by default 0.07%, 4% and 1.6%
+                ratios.append((accuracy.value / 0.7 / self.tolerance) ** 2)
+                ratios.append((accuracy.value_to_spread / 40 / self.tolerance) ** 2)
+                ratios.append(accuracy.gradient**2 / (0.25 * self.tolerance))
         return max(ratios) if all(map(math.isfinite, ratios)) else math.inf
 
     def _wanted_stage(self, best: _Candidate) -> Stage | None:
@@ -193,7 +193,7 @@ class _Run:
         return estimate
 
     def surface(self, best: _Candidate) -> Surface:
-        agent, steps = best.agent, best.stage.steps
+        agent, steps = best.agent, best.stage.finest
         policy = training_policy(agent, best.stage.steered)
         coverage = survey_coverage(
             self.problem, self.region, steps, agent.network.spread, self.job.noise(_COVERAGE), policy

@@ -71,7 +71,7 @@ def _fit(agent: Agent, paths: Paths) -> float:
 def warm_start(agent: Agent, sampling: Sampling, noise: Noise, guide: Agent | None) -> None:
     """Fit on the guide's paths (or uncontrolled ones) and then on the fit's own. A poor fit is undone."""
     sampling = replace(sampling, extrapolated=False)
-    groups = max(4, min(_GROUPS, 2**24 // (sampling.batch * sampling.steps * agent.problem.dim)))
+    groups = max(4, min(_GROUPS, 2**24 // (sampling.batch * sampling.steps * (agent.problem.dim + 200))))
     loss = _fit(agent, training_paths(guide or agent, sampling, groups, noise)[0])
     if sampling.steered and guide is None and loss < 1:
         loss = _fit(agent, training_paths(agent, sampling, groups, noise)[0])

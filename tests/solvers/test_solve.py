@@ -9,13 +9,14 @@ from bsde_rl.solvers import tuned
 
 
 def test_a_seed_gives_one_result_and_torch_is_left_alone(control_solution, capsys):
-    state = torch.get_rng_state()
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
     with torch.inference_mode():
         again = solve(LinearQuadratic(dim=10), seed=11)
     assert (again.value, again.error) == (control_solution.value, control_solution.error)
     assert solve(LinearQuadratic(dim=10), seed=12).value != again.value
     assert torch.equal(state, torch.get_rng_state())
     assert torch.is_grad_enabled()
+    assert torch.get_num_threads() == threads
     assert capsys.readouterr() == ("", "")
 
 
