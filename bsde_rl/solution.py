@@ -83,7 +83,7 @@ class Solution:
         self._flagged(t, torch.as_tensor(x)[None])
         return estimate
 
-    def refine_gradient(self, x: Tensor, t: float = 0.0, paths: int = 2**15) -> tuple[Tensor, Tensor]:
+    def refine_gradient(self, x: Tensor, t: float = 0.0, paths: int = 2**16) -> tuple[Tensor, Tensor]:
         """grad u at one point, corrected on fresh paths, and the 95% half-width of its sampling error."""
         refined = self.trained.refine_gradient(x, t, paths)
         self._flagged(t, torch.as_tensor(x)[None])

@@ -16,7 +16,8 @@ from bsde_rl.core.paths import increments, rows_in_cache, time_grid
 from bsde_rl.core.problem import Problem
 from bsde_rl.core.region import Box
 from bsde_rl.estimation.newton import Walker, walk
-from bsde_rl.models.actor_critic import Agent, main_directions
+from bsde_rl.models.actor_critic import Agent
+from bsde_rl.models.building import main_directions
 
 _NUDGE = 0.15  # of the typical move over the time that is left
 _POINTS = 64

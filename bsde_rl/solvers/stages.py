@@ -10,7 +10,8 @@ from bsde_rl.core.problem import Problem
 from bsde_rl.core.region import Box
 from bsde_rl.errors import MOST_STEPS
 from bsde_rl.estimation.estimator import Estimator
-from bsde_rl.models.actor_critic import Agent, couples_coordinates
+from bsde_rl.models.actor_critic import Agent
+from bsde_rl.models.building import couples_coordinates
 from bsde_rl.models.network import time_basis
 from bsde_rl.models.pilot import Pilot, thin_out
 from bsde_rl.settings import ActorCritic

@@ -13,13 +13,14 @@ from bsde_rl.estimation.estimator import Estimate, Estimator, failure
 from bsde_rl.estimation.local import RegionAccuracy, spot_check
 from bsde_rl.files.archive import read_archive, write_archive
 from bsde_rl.history import Event, finite
-from bsde_rl.models.actor_critic import Agent, build_agent, inherit
+from bsde_rl.models.actor_critic import Agent
+from bsde_rl.models.building import build_agent, grow
 from bsde_rl.models.pilot import Pilot, fly_pilot
 from bsde_rl.models.saving import pack_agent, unpack_agent
 from bsde_rl.settings import TOLERANCE, ActorCritic
 from bsde_rl.solution import Solution
 from bsde_rl.solvers.job import Job
-from bsde_rl.solvers.stages import POLICY_ONLY, Stage, restart_stage, first_stage, next_stage, pilot_under_policy
+from bsde_rl.solvers.stages import POLICY_ONLY, Stage, first_stage, next_stage, pilot_under_policy, restart_stage
 from bsde_rl.surface import Surface
 from bsde_rl.training.loop import rise_and_fall, train
 from bsde_rl.training.returns import losses, training_policy
@@ -69,11 +70,11 @@ class _Run:
     def _train(self, stage: Stage, pilot: Pilot, earlier: Agent | None) -> _Candidate:
         """With a new pilot, the earlier network only steers the paths. Otherwise training goes on from it."""
         job, progress = self.job, self.progress
-        agent = build_agent(self.problem, pilot, stage.width, stage.dense, job.noise(_WEIGHTS, stage.index))
-        guide = None if pilot is self.pilot else earlier
+        guide, noise = None if pilot is self.pilot else earlier, job.noise(_WEIGHTS, stage.index)
         if earlier is not None and guide is None:
-            inherit(agent, earlier)
+            agent = grow(earlier, stage.width, stage.dense, noise)
         else:
+            agent = build_agent(self.problem, pilot, stage.width, stage.dense, noise)
             warm_start(agent, stage.sampling(self.region), job.noise(_WARM_START, stage.index), guide)
         batches = losses(agent, stage.sampling(self.region), job.noise(_TRAINING, stage.index), guide)
         before = progress.iterations

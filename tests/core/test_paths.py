@@ -13,7 +13,8 @@ from bsde_rl.core.paths import node_weights, plain_paths, time_grid
 from bsde_rl.core.probe import prepare
 from bsde_rl.equations import HJB, DefaultRisk
 from bsde_rl.estimation.newton import walk
-from bsde_rl.models.actor_critic import Agent, build_agent
+from bsde_rl.models.actor_critic import Agent
+from bsde_rl.models.building import build_agent
 from bsde_rl.models.pilot import fly_pilot
 from bsde_rl.models.published import SharedNetworks, StepwiseNetworks
 from bsde_rl.training import returns, terminal
