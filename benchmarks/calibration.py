@@ -18,7 +18,7 @@ from bsde_rl.files.atomic import write_json
 from bsde_rl.runs.plots import log_scale, panels
 
 FOLDER = OUTPUTS / "calibration"
-FIRST_SEED = 1000  # tuning used seeds below 100
+FIRST_SEED = 2000  # tuning used lower seeds
 
 
 def run(name: str, seed: int) -> dict:

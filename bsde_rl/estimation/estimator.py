@@ -18,8 +18,9 @@ Status = Literal["ok", "inaccurate", "failed"]
 QUANTILE = 1.96
 NEAR_ZERO = 0.05  # a value below this share of the payoff's size is judged against that share
 _SAMPLING_SHARE = 2 / 3  # of the tolerance at most: three standard errors, so that a miss beyond it is rare
+_SMALL_REMAINDER = 0.005  # of the value, or of the variation of u if that is less
 _MOST_GRIDS = 9
-_MOST_REMAINDER_SAMPLES = 2048
+_MOST_REMAINDER_SAMPLES = 4096
 _ROUND = 8.0  # the most work between two looks at the error, and so between two checkpoints
 _REMEDIES = {
     "sampling": "Sampling noise dominates: raise model.budget or the tolerance.",
@@ -51,13 +52,14 @@ class Estimator:
         self.agent, self.steps, self.tolerance, self.hidden_payoff = agent, steps, tolerance, hidden_payoff
         self.ladder = Ladder(agent, t, x, noise.branch(0))
         self.remainder, self._noise = Tally(), noise.branch(1)
+        self._variation = agent.network.value_scale.item()
 
     def state(self) -> dict[str, Any]:
         levels = [asdict(level) for level in self.ladder.levels]
-        return {"levels": levels, "work": self.work, "remainder": asdict(self.remainder)}
+        return {"levels": levels, "work": self.work, "remainder": asdict(self.remainder), "steps": self.steps}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.ladder.work, self.remainder = state["work"], Tally(**state["remainder"])
+        self.ladder.work, self.remainder, self.steps = state["work"], Tally(**state["remainder"]), state["steps"]
         self.ladder.levels = [
             Level(
                 level["steps"],
@@ -90,17 +92,20 @@ class Estimator:
         return math.sqrt(self.remainder.variance / self.remainder.count)
 
     @property
+    def _remainder_bound(self) -> float:
+        """Far from the solution Newton's method converges slowly, so a large remainder has more terms behind it."""
+        remainder, small = abs(self.remainder.mean), _SMALL_REMAINDER * min(self.scale, self._variation)
+        return remainder * (1 + min(3.0, remainder / (small or 1.0)))
+
+    @property
     def sources(self) -> dict[str, float]:
-        remainder = abs(self.remainder.mean)
-        # Far from the solution Newton's method converges slowly, so a large remainder has more terms behind it.
-        caution = 1 + min(3.0, remainder / (0.004 * self.scale or 1.0))
         # An event that n paths never met may still have probability 3 / n.
         unseen = 3 * self.hidden_payoff / self.ladder.levels[0].plain.count
         return {
             "sampling": QUANTILE * self.ladder.standard_error + unseen,
             "discretisation": self.ladder.bias(),
             # The remainder is added to the value, and yet counted in full: it is only the next term of a series.
-            "network": remainder * caution + QUANTILE * self._remainder_noise,
+            "network": self._remainder_bound + QUANTILE * self._remainder_noise,
             "rounding": 4 * torch.finfo(self.agent.problem.dtype).eps * max(abs(self.value), self.ladder.payoff_size),
         }
 
@@ -124,11 +129,15 @@ class Estimator:
         ):
             self.ladder.refine()
         self._sample_remainder()
+        # A policy that is far off does more harm on finer grids, where it has more chances to act.
+        if abs(self.remainder.mean) - self._remainder_noise > _SMALL_REMAINDER / 2 * self._variation:
+            self.remainder, self.steps = Tally(), 2 * self.steps
+            self._sample_remainder()
         self._try_finer_grids()
         # Enough to tell whether the network is good enough.
         while (
             abs(abs(self.remainder.mean) - self.target / 2) < QUANTILE * self._remainder_noise > self.target / 4
-            and self.remainder.count < _MOST_REMAINDER_SAMPLES / 8
+            and self.remainder.count < _MOST_REMAINDER_SAMPLES / 16
             and self.sampling_work() < 30 * self.work
         ):
             self._sample_remainder()
@@ -153,12 +162,12 @@ class Estimator:
     @property
     def lasting_remainder(self) -> float:
         """The part of the network's error term that more samples are unlikely to remove."""
-        return abs(self.remainder.mean) + self._remainder_noise
+        return self._remainder_bound + self._remainder_noise / 2
 
     def _sampling_plan(self) -> list[tuple[Level, float]]:
         sources = self.sources
         room = max(
-            self.target - self.lasting_remainder - self.ladder.bias(doubt=1) - sources["rounding"], self.target / 3
+            self.target - self.lasting_remainder - self.ladder.bias(doubt=2) - sources["rounding"], self.target / 3
         )
         return self.ladder.plan(min(0.9 * room, 0.95 * _SAMPLING_SHARE * self.target) / QUANTILE)
 
@@ -173,9 +182,9 @@ class Estimator:
         if math.isinf(self.error) or left <= 0 or (met and self.work >= 0.8 * least_work):
             return False
         # When a part that sampling cannot reduce is too large already, the others need not go far below it.
-        goal = max(self.target, abs(self.remainder.mean), sources["rounding"])
+        goal = max(self.target, self._remainder_bound, sources["rounding"])
         can_refine = len(ladder.levels) < _MOST_GRIDS and self._refinement_work < left
-        if can_refine and ladder.bias(doubt=2) > 0.2 * goal:
+        if can_refine and ladder.bias(doubt=2) > max(0.35 * goal - self.lasting_remainder, 0.15 * goal):
             ladder.refine()
         elif (
             QUANTILE * self._remainder_noise > 0.15 * max(goal, self.error / 2)
@@ -192,7 +201,9 @@ class Estimator:
         else:
             plan = self._sampling_plan()
             if not 0.1 * self.work < ladder.work_left(plan) < math.inf:
-                plan = [(level, 1.3 * level.plain.count) for level, _ in plan]
+                # The bound on the bias is noisy too, and the last two differences are what sharpen it.
+                extra = ladder.levels[-2:] if sources["discretisation"] > sources["sampling"] / 2 else []
+                plan = [(level, (1.6 if level in extra else 1.15) * level.plain.count) for level, _ in plan]
             ladder.follow(plan, min(left, _ROUND, max(3 * self.work, 0.5)))
         return self.work > before
 

@@ -92,7 +92,7 @@ def restart_stage(model: ActorCritic, previous: Stage, planned: Stage) -> Stage:
 
 
 def next_stage(
-    stage: Stage, pilot: Pilot, agent: Agent, estimator: Estimator, shortfall: float, affordable: float
+    stage: Stage, pilot: Pilot, agent: Agent, estimator: Estimator, shortfall: float, affordable: float, cap: float
 ) -> Stage | None:
     """The stage for a network whose own error is `shortfall` times too large. None if no useful one is affordable."""
     if stage.setbacks > 1:
@@ -130,5 +130,7 @@ def next_stage(
         steered=stage.steered or _steering(agent.problem, pilot, reading.value, z),
     )
     enlargement = 1 if (following.width, following.dense) == (stage.width, stage.dense) else 1.4
-    share = min(1.0, affordable / (enlargement * following.work(agent)))
-    return replace(following, iterations=math.ceil(share * following.iterations)) if share > 0.3 else None
+    cost = enlargement * following.work(agent)
+    if affordable < 0.3 * min(cost, cap):
+        return None
+    return replace(following, iterations=math.ceil(min(cost, cap, affordable) / cost * following.iterations))

@@ -28,7 +28,7 @@ from bsde_rl.training.warm_start import warm_start
 
 _PILOT, _WEIGHTS, _TRAINING, _ESTIMATE, _SPOTS, _COVERAGE, _WARM_START = range(7)
 _TRAINING_SHARE = 0.7  # of the budget, at most
-_LEAST_SAMPLING = 0.7  # beside the work of training: so little time buys accuracy well inside the tolerance
+_LEAST_SAMPLING = 0.7  # beside the work of a first stage: so little time buys accuracy well inside the tolerance
 _CHECKPOINT_FROM = 2.0  # work below which starting again is as good as resuming
 
 
@@ -95,7 +95,7 @@ class _Run:
         estimator, accuracy = candidate.estimator, candidate.accuracy
         if not math.isfinite(estimator.error):
             return math.inf
-        ratios = [estimator.lasting_remainder / (0.5 * estimator.target or 1.0)]
+        ratios = [estimator.lasting_remainder / (0.6 * estimator.target or 1.0)]
         if accuracy is not None:
             # Squared, as the remainder is.
             ratios.append((accuracy.value / self.tolerance) ** 2)
@@ -111,7 +111,9 @@ class _Run:
         if progress.diverged or (estimator.error <= estimator.target and self.region is None):
             return None
         shortfall, affordable = self._shortfall(best), _TRAINING_SHARE * self.budget - progress.work - estimator.work
-        stage = next_stage(best.stage, self.pilot, best.agent, estimator, shortfall, affordable)
+        # A stage costs a few times what came before it at most, since the forecast behind its length is rough.
+        cap = math.inf if self.region else max(0.1 * self.budget, 2 * progress.work)
+        stage = next_stage(best.stage, self.pilot, best.agent, estimator, shortfall, affordable, cap)
         if stage is None or shortfall > 1:
             return stage
         return stage if estimator.sampling_work() > stage.work(best.agent) * (8 if progress.stalled else 1.8) else None
@@ -175,7 +177,7 @@ class _Run:
         while True:
             self._save(best)
             # Sampling can uncover heavy tails that the first look missed, so training stays an option throughout.
-            least = 0.0 if best.stage.index or self.region else _LEAST_SAMPLING * best.stage.work(best.agent)
+            least = _LEAST_SAMPLING * best.stage.work(best.agent) * self.model.iterations / best.stage.iterations
             if stage := self._wanted_stage(best):
                 best = self._advance(best, stage)
             elif best.estimator.improve(least, self.budget - self.progress.work):
