@@ -73,7 +73,7 @@ def plot(path: Path, runs: list[dict]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=15, help="of each random family")
+    parser.add_argument("--draws", type=int, default=13, help="of each random family")
     parser.add_argument("--workers", type=int, default=1, help="more than one makes the times less exact")
     options = parser.parse_args()
     (FOLDER / "runs").mkdir(parents=True, exist_ok=True)

@@ -52,7 +52,7 @@ def solve_published(job: Job, settings: PublishedModel) -> Solution:
         model.train()
         return loss
 
-    untrained = held_out_loss(with_actor=False)
+    untrained = max(held_out_loss(), held_out_loss(with_actor=False))
     batches = losses(problem, model, job.steps, settings.batch, settings.clip, job.noise(2))
     schedule, best, best_at = tenfold_cuts(settings.rate_cuts), math.inf, 0
     try:
@@ -63,8 +63,7 @@ def solve_published(job: Job, settings: PublishedModel) -> Solution:
                 if done - best_at >= settings.patience:
                     break
         final = {"held_out": held_out_loss(), "without_actor": held_out_loss(with_actor=False)}
-        first = job.history.events[0].loss or 0.0
-        if not (math.isfinite(sum(final.values())) and min(loss, final["held_out"]) <= 10 * max(untrained, first)):
+        if not (math.isfinite(sum(final.values())) and min(loss, final["held_out"]) <= 10 * untrained):
             raise Divergence(f"training diverged, to a held-out loss of {final['held_out']:.3g}")
     except Divergence as cause:
         return Solution(
