@@ -143,7 +143,11 @@ def show_job(record: Record, skipped: bool) -> None:
 
 
 def show_report(report: Report, folder: Path) -> None:
-    show_table(report.summary)
+    # What all rows share is said once, so that the table fits a terminal.
+    first, *rest = report.summary
+    shared = {key: cell for key, cell in list(first.items())[:-3] if all(row[key] == cell for row in rest)}
+    say("\n" + "  ".join(f"{key}={cell}" for key, cell in shared.items()))
+    show_table([{key: cell for key, cell in row.items() if key not in shared} for row in report.summary])
     for run in [run for run in report.runs if run["status"] == "failed"][:_MOST_ROWS]:
         say(f"{run['folder']}: {run['message']}")
     say(f"Tables are in {folder}: results.csv and summary.md, .csv and .tex.")
