@@ -127,7 +127,12 @@ class Estimator:
         while len(self.ladder.levels) < _MOST_GRIDS - 2 and (
             self.ladder.resolving_steps > self.ladder.levels[-1].steps or not math.isfinite(self.ladder.bias())
         ):
+            if len(self.ladder.levels) > 4 and math.isinf(self.ladder.levels[-1].plain.variance):
+                break  # not finite on any grid, so no instability of a coarse one
             self.ladder.refine()
+        if math.isinf(self.ladder.levels[-1].plain.variance):
+            self.remainder.add(torch.tensor([math.nan]))
+            return
         self._sample_remainder()
         # A policy that is far off does more harm on finer grids, where it has more chances to act.
         if abs(self.remainder.mean) - self._remainder_noise > _SMALL_REMAINDER / 2 * self._variation:

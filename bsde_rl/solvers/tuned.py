@@ -29,6 +29,7 @@ from bsde_rl.training.warm_start import warm_start
 _PILOT, _WEIGHTS, _TRAINING, _ESTIMATE, _SPOTS, _COVERAGE, _WARM_START = range(7)
 _TRAINING_SHARE = 0.7  # of the budget, at most
 _LEAST_SAMPLING = 0.7  # beside the work of a first stage: so little time buys accuracy well inside the tolerance
+_FAR_OFF = 30  # times the error that the network may have
 _CHECKPOINT_FROM = 2.0  # work below which starting again is as good as resuming
 
 
@@ -48,6 +49,7 @@ class _Progress:
     work: float = 0.0  # not counting the current candidate's estimator
     iterations: int = 0
     diverged: bool = False
+    futile: int = 0  # stages in a row that left the network far off and its loss much as it was
     stalled: bool = False  # the last stage did not make sampling much cheaper
 
 
@@ -108,7 +110,7 @@ class _Run:
     def _wanted_stage(self, best: _Candidate) -> Stage | None:
         """The next stage of training, if it is needed or cheaper than sampling."""
         progress, estimator = self.progress, best.estimator
-        if progress.diverged or (estimator.error <= estimator.target and self.region is None):
+        if progress.diverged or progress.futile > 1 or (estimator.error <= estimator.target and self.region is None):
             return None
         shortfall, affordable = self._shortfall(best), _TRAINING_SHARE * self.budget - progress.work - estimator.work
         # A stage costs a few times what came before it at most, since the forecast behind its length is rough.
@@ -133,6 +135,10 @@ class _Run:
             progress.diverged = True
             return best
         progress.stalled = not candidate.estimator.sampling_work() < best.estimator.sampling_work() / 2
+        helped = self._shortfall(candidate) < _FAR_OFF or (
+            math.isfinite(candidate.estimator.error) and (candidate.loss < 0.7 * best.loss or moved is not None)
+        )
+        progress.futile = 0 if helped else progress.futile + 1
         broken = math.isinf(candidate.estimator.error) and math.isfinite(best.estimator.error)
         if broken or (moved is None and candidate.loss > 1.5 * best.loss):
             best.stage = replace(best.stage, setbacks=best.stage.setbacks + 1)
