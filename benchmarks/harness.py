@@ -1,9 +1,7 @@
 """What the measurements share: running the commands, and writing a table where it can be found."""
 
-import os
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +11,12 @@ from bsde_rl.runs.formats import Row, write_tables
 from bsde_rl.runs.sweep import read_runs
 
 OUTPUTS = Path("outputs")
+_GO_BETWEEN = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, code)
+"""
 
 
 class Process(NamedTuple):
@@ -26,11 +30,10 @@ def command(name: str, *arguments: object) -> list[str]:
 
 
 def timed(arguments: Sequence[str]) -> Process:
-    began = time.perf_counter()
-    child = subprocess.Popen(arguments, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    return Process(time.perf_counter() - began, usage.ru_maxrss / 1024, child.returncode)
+    """Through a small go-between, because a child's peak memory starts from its parent's."""
+    report = subprocess.run([sys.executable, "-S", "-c", _GO_BETWEEN, *arguments], stdout=subprocess.PIPE, check=True)
+    seconds, kilobytes, code = report.stdout.split()
+    return Process(float(seconds), int(kilobytes) / 1024, int(code))
 
 
 def sweep(folder: Path, *overrides: str) -> list[Row]:

@@ -24,10 +24,11 @@ TARGETS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=range(101, 106), help="the defaults were not tuned on")
-    seeds, rows = parser.parse_args().seeds, []
-    for name, (target_error, target_seconds) in TARGETS.items():
-        processes, records = [], []
-        for seed in seeds:
+    parser.add_argument("--pde", nargs="+", choices=TARGETS, default=list(TARGETS))
+    options, rows = parser.parse_args(), []
+    for name in options.pde:
+        (target_error, target_seconds), processes, records = TARGETS[name], [], []
+        for seed in options.seeds:
             with tempfile.TemporaryDirectory() as folder:
                 processes.append(timed(command("bsde-solve", f"pde={name}", f"seed={seed}", f"hydra.run.dir={folder}")))
                 records.append(json.loads((Path(folder) / "result.json").read_text()))
