@@ -123,7 +123,7 @@ def floor() -> Row:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", default="", help="features whose name holds this text")
+    parser.add_argument("--only", nargs="+", default=[""], help="features whose name holds one of these texts")
     only, rows = parser.parse_args().only, []
     with tempfile.TemporaryDirectory() as name:
         start_up = [
@@ -132,7 +132,7 @@ def main() -> None:
         ]
         for features in (start_up, solves(Path(name)), uses(Path(name))):
             for feature, arguments, action in features:
-                if only not in feature:
+                if not any(text in feature for text in only):
                     continue
                 row: Row = {"feature": feature, "command, s": None, "peak MB": None, "exit code": None}
                 if arguments:

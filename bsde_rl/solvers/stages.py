@@ -107,9 +107,8 @@ def next_stage(
         or (shortfall > 1 and ladder.resolving_steps > 1.5 * finest)
     )
     # A network's squared error falls a little faster than the inverse of its iterations.
-    growth = min(1.4 * shortfall**0.55, 8.0 if stage.extrapolated else 4.5)
-    if shortfall <= 1:  # the stage is there to make sampling cheaper
-        growth = min(max(0.2 * estimator.sampling_work() / stage.work(agent), 1.5), _GROWTH)
+    growth = min(1.4 * shortfall**0.55, 8.0 if stage.extrapolated else 4.5) if shortfall > 1 else 1.5
+    growth = max(growth, min(0.25 * estimator.sampling_work() / stage.work(agent), _GROWTH))
     if stage.extrapolated:  # the first stage over a region has no time-step bias to mend
         refine = refine and stage.index > 0
     larger_batch = far and stage.iterations > 1000
