@@ -19,6 +19,7 @@ from bsde_rl.training.returns import GROUPS, Sampling, training_paths
 
 _DENSE_AT_ONCE = 32  # up to this d, quadratic forms cost too little to wait for a sign that they are needed
 _GROWTH = 3
+_MOST_NUMBERS = 2**21
 MIXED, POLICY_ONLY = 3, 4  # one path in four stays uncontrolled if it can, since users ask about those too
 
 
@@ -75,9 +76,10 @@ def first_stage(model: ActorCritic, problem: Problem, pilot: Pilot, region: Box 
     slope = problem.payoff(pilot.end)[1][:, : pilot.x.shape[1]].expand_as(pilot.x)
     steered = _steering(problem, pilot, pilot.value, problem.pull_back(pilot.t, pilot.x, slope))
     dense = problem.dim <= _DENSE_AT_ONCE or couples_coordinates(problem, pilot)
-    stage = Stage(
-        0, model.iterations, model.batch, pilot.steps, model.learning_rate, model.width, dense, steered, False
-    )
+    # Tensors beyond a few million numbers cost more in page faults than in arithmetic.
+    fitting = _MOST_NUMBERS // (pilot.steps * problem.dim) if problem.device.type == "cpu" else model.batch
+    batch = min(model.batch, max(16, fitting // GROUPS * GROUPS))
+    stage = Stage(0, model.iterations, batch, pilot.steps, model.learning_rate, model.width, dense, steered, False)
     if region is None:
         return stage
     # Over a region the network is the product, so it trains longer and without the time step's bias.
