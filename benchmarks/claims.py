@@ -65,8 +65,8 @@ def figure2(folder: Path) -> None:
                     {
                         "pde": name,
                         "model": label,
-                        "iterations to stay within 2%": _spread([event["iteration"] for event in settled]),
-                        "seconds to that": _spread([event["seconds"] for event in settled]),
+                        "iterations to stay within 2%": _spread([float(event["iteration"]) for event in settled]),
+                        "seconds to that": _spread([float(event["seconds"]) for event in settled]),
                         "seeds that got there": len(settled),
                         "final read-out's error": _spread(
                             [abs(run["network_value"] / run["reference"] - 1) for run in mine], True
@@ -75,7 +75,7 @@ def figure2(folder: Path) -> None:
                 )
         for panel in axes:
             log_scale(panel, "x")
-        axes[0].legend()
+        axes[2].legend(loc="upper right", fontsize=8)
     publish(folder / "figure2", sorted(rows, key=lambda row: EQUATIONS.index(row["pde"])))
 
 

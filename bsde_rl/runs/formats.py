@@ -72,4 +72,5 @@ def mean_and_spread(mean: float | None, spread: float | None, percent: bool = Fa
     if mean is None:
         return ""
     factor, unit = (100, "%") if percent else (1, "")
-    return f"{factor * mean:.3g}{unit}" + ("" if spread is None else f" ± {factor * spread:.2g}{unit}")
+    shown = [f"{float(f'{factor * number:.{digits}g}'):g}{unit}" for number, digits in ((mean, 3), (spread or 0, 2))]
+    return shown[0] if spread is None else " ± ".join(shown)

@@ -38,8 +38,8 @@ def read_runs(folder: Path) -> tuple[list[Row], list[str]]:
     overrides = [record.get("overrides", {}) for record in records]
     keys = [*_IDENTITY, *(key for key in columns_of(overrides) if key not in (*_IDENTITY, "seed"))]
     runs = [
-        {key: record.get(key) if key in _IDENTITY else given.get(key) for key in keys}
-        | {key: record.get(key) for key in ("seed", "status", *MEASURES, *_EXTRA)}
+        {key: record.get(key) if key in _IDENTITY else given.get(key, record.get(key)) for key in keys}
+        | {key: record.get(key) for key in ("seed", "status", *MEASURES, *_EXTRA) if key not in keys}
         | {"folder": str(home.relative_to(folder))}
         for home, record, given in zip(homes, records, overrides, strict=True)
     ]
