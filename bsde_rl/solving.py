@@ -58,13 +58,15 @@ def solve(
     discretization: Discretization | None = None,
     device: str = DEVICE,
     checkpoint: str | PathLike[str] | None = None,
+    keep_checkpoint: bool = False,
     observer: Observer | None = None,
 ) -> Solution:
     """Solve for u(0, x0), or over a whole region.
 
     `tolerance` is the wanted half-width of the 95% interval, relative to the value. `steps` is N, by default the
     equation's. The model brings its own optimiser and discretisation. `checkpoint` names a file from which the
-    tuned model resumes, and `observer` receives each event of the history as it happens.
+    tuned model resumes. It is deleted at the end, unless `keep_checkpoint` is set or the result is inaccurate, when a
+    larger budget can go on from it. `observer` receives each event of the history as it happens.
     """
     history = History(observer)
     model = model or ActorCritic()
@@ -84,5 +86,7 @@ def solve(
             solution = solve_published(job, model)
         else:
             raise InputError("model must be ActorCritic(...) or, with no region, ActorCriticPaper or DeepBSDE.")
+    if checkpoint and not keep_checkpoint and solution.status != "inaccurate":
+        Path(checkpoint).unlink(missing_ok=True)
     solution.seconds, solution.history = history.seconds, history.events
     return solution

@@ -29,17 +29,16 @@ def solved_record(job: Record, solution: "Solution") -> Record:
     import numpy as np  # reports read records without loading any of these
     import torch
 
+    from bsde_rl.analysis.references import references
     from bsde_rl.analysis.z_error import z_error
     from bsde_rl.core.threads import useful_threads
 
     problem = solution.problem
-    with problem.constants if problem.foreign_constants else torch.no_grad():
-        reference, published = problem.equation.reference(), problem.equation.published_reference()
+    reference, published = references(problem.equation)
 
     def relative_to(truth: float | None) -> float | None:
         return abs(solution.value / truth - 1) if truth and solution.value is not None else None
 
-    reference = None if reference is None or not np.isfinite(float(reference)) else float(reference)
     return failed_record(job, solution.message) | {
         "status": solution.status,
         "value": solution.value,

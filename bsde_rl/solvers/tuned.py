@@ -63,7 +63,9 @@ class _Run:
         self.budget = model.budget * min(max(TOLERANCE / tolerance, 1.0) ** 0.7, 10.0)
         self.progress = _Progress()
         ends = region and [end.tolist() for end in vars(region).values()]
-        self.identity = repr((model, job.optimizer, job.problem.discretization, job.steps, job.seed, tolerance, ends))
+        # A larger budget goes on from where a smaller one ended.
+        settings = replace(model, budget=ActorCritic.budget)
+        self.identity = repr((settings, job.optimizer, job.problem.discretization, job.steps, job.seed, tolerance, ends))
 
     def _estimator(self, stage: Stage, agent: Agent) -> Estimator:
         noise = self.job.noise(_ESTIMATE, stage.index)
@@ -248,6 +250,4 @@ def solve_tuned(
             region_accuracy=best.accuracy if solved else None,
             surface=run.surface(best) if solved else None,
         )
-    if checkpoint is not None:
-        checkpoint.unlink(missing_ok=True)
     return solution
