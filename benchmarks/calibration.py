@@ -14,6 +14,7 @@ from benchmarks.cases import CASES
 from benchmarks.families import FAMILIES, draw
 from benchmarks.harness import OUTPUTS, percent, publish, root_mean_square
 from bsde_rl import solve
+from bsde_rl.analysis.references import references
 from bsde_rl.files.atomic import write_json
 from bsde_rl.runs.plots import log_scale, panels
 
@@ -27,7 +28,7 @@ def run(name: str, seed: int) -> dict:
     if not path.exists():
         torch.set_num_threads(1)
         equation = draw(name, seed) if name in FAMILIES else CASES[name]()
-        solution, truth = solve(equation, seed=seed), equation.reference()
+        solution, truth = solve(equation, seed=seed), references(equation)[0]
         record = {"name": name, "status": solution.status, "seconds": solution.seconds, "miss": None, "interval": None}
         if solution.value is not None:
             scale = abs(truth) or 1.0

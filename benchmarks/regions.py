@@ -1,25 +1,25 @@
 """One training for a whole box, checked against exact solutions at 1,000 fresh points."""
 
 import time
-from dataclasses import replace
 
 import torch
 
 from benchmarks.families import Dice, dense_control
 from benchmarks.harness import OUTPUTS, percent, publish
 from bsde_rl import Box, Solution, solve
-from bsde_rl.core.problem import slopes
+from bsde_rl.analysis.references import exact_solution
 from bsde_rl.equations import HJB, Barenblatt
+from bsde_rl.problem.problem import slopes
 
 SEED = 101
 
 
 def true_errors(solution: Solution, region: Box, t: float = 0.0) -> tuple[float, float, float]:
     """Relative L2 errors of u, of u beside its spread over the box, and of the gradient."""
-    problem = replace(solution.problem, dtype=torch.float64, foreign_constants=True)
+    problem = solution.problem.precise()
     position = torch.rand(1000, problem.dim, dtype=torch.float64, generator=torch.Generator().manual_seed(SEED))
     x = region.place(2 * position - 1).requires_grad_()
-    u = problem.call("exact", torch.full_like(x[:, 0], t), x)
+    u = exact_solution(problem)(x.new_full((1,), t), x[None])[0]
     gradient, miss = slopes(u, x)[0], solution.u(t, x) - u.detach()
     ratios = (
         miss.norm() / u.norm(),
@@ -43,7 +43,7 @@ def main() -> None:
         began = time.perf_counter()
         refined = [solution.refine(point) for point in points]
         each = (time.perf_counter() - began) / len(points)
-        truths = replace(solution.problem, dtype=torch.float64).call("exact", torch.zeros(10).double(), points.double())
+        truths = exact_solution(solution.problem.precise())(torch.zeros(1).double(), points.double()[None])[0]
         covered = sum(abs(one.value - truth) <= one.error for one, truth in zip(refined, truths.tolist(), strict=True))
         own = solution.region_accuracy
         rows.append(

@@ -7,14 +7,14 @@ from dataclasses import replace
 import torch
 
 from benchmarks.harness import OUTPUTS, choices, percent, publish, sweep
-from bsde_rl.core.noise import Noise
-from bsde_rl.core.paths import plain_paths
-from bsde_rl.core.probe import prepare
+from bsde_rl.checks.prepare import prepare
 from bsde_rl.equations import built_in
+from bsde_rl.methods.published.loss import start_without_actor
+from bsde_rl.noise import Noise
+from bsde_rl.paths.rollout import paths_from_x0
 from bsde_rl.runs.formats import mean_and_spread
 from bsde_rl.runs.sweep import summarise
 from bsde_rl.settings import UNIFORM
-from bsde_rl.training.terminal import start_without_actor
 
 MODELS = ("actor_critic", "actor_critic_paper", "dbsde")
 # Seconds and relative error, as printed in the paper.
@@ -35,7 +35,7 @@ def without_actor(name: str, seed: int, batches: int) -> dict[str, object]:
     equation = built_in(name)()
     problem = replace(prepare(equation, UNIFORM, "cpu"), dtype=torch.float32)
     noise = Noise(problem.device, seed)
-    starts = [start_without_actor(problem, plain_paths(problem, equation.steps, 2048, noise)) for _ in range(batches)]
+    starts = [start_without_actor(problem, paths_from_x0(problem, equation.steps, 2048, noise)) for _ in range(batches)]
     value, published = torch.stack(starts).double().mean().item(), equation.published_reference()
     return dict.fromkeys(MEASURES) | {
         "pde": name,

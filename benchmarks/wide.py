@@ -14,10 +14,11 @@ import torch
 
 from benchmarks.harness import OUTPUTS, command, publish, timed
 from bsde_rl import Box, load, solve
-from bsde_rl.core.noise import Noise
-from bsde_rl.core.paths import rows_in_cache, time_grid
 from bsde_rl.equations import HJB, Basket, LinearQuadratic
-from bsde_rl.estimation.newton import walk
+from bsde_rl.methods.actor_critic.newton import walk
+from bsde_rl.noise import Noise
+from bsde_rl.paths.grid import make_grid
+from bsde_rl.paths.rollout import rows_at_once
 from bsde_rl.runs.evaluation import write_values
 from bsde_rl.runs.formats import Row
 from bsde_rl.runs.sweep import write_report
@@ -110,13 +111,13 @@ def uses(scratch: Path) -> Iterator[Feature]:
 
 def floor() -> Row:
     """The estimator on hjb, beside its normal variates and its matrix products at the machine's best rate."""
-    agent = solve(HJB(), seed=SEED).trained.agent
-    problem, shape, steps = agent.problem, agent.shape, 40
-    rows, noise, square = rows_in_cache(problem), Noise(problem.device, 0), torch.ones(1024, 1024)
-    actual = seconds(lambda: walk(agent, time_grid(problem, steps), problem.x0.repeat(1, rows, 1), noise), 5)
+    critic = solve(HJB(), seed=SEED).trained.critic
+    problem, shape, steps = critic.problem, critic.shape, 40
+    rows, noise, square = rows_at_once(problem), Noise(problem.device, 0), torch.ones(1024, 1024)
+    actual = seconds(lambda: walk(critic, make_grid(problem, steps), problem.x0.repeat(1, rows, 1), noise), 5)
     variates = steps * seconds(lambda: noise.normal(rows, shape.noise_dim), 5)
     rate = 1024**3 / seconds(lambda: square @ square, 5)
-    products = 2 * shape.width * (shape.width + sum(shape.features)) + 31 * shape.dim + 19 * shape.width
+    products = 2 * shape.width * (shape.width + sum(shape.features.values())) + 31 * shape.dim + 19 * shape.width
     least = variates + steps * rows * products / rate
     return {"feature": "estimator / its floor", "Python, s": f"{actual:.3f} / {least:.3f} = {actual / least:.1f}"}
 

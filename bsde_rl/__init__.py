@@ -7,13 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bsde_rl.errors import InputError, OutsideTrainingWarning
-from bsde_rl.settings import SGD, ActorCritic, ActorCriticPaper, Adam, DeepBSDE, Discretization, Soap
+from bsde_rl.methods import ActorCritic, ActorCriticPaper, DeepBSDE, Method
+from bsde_rl.sampling.estimate import Estimate
+from bsde_rl.settings import SGD, Adam, Discretization, Soap
 
 if TYPE_CHECKING:
-    from bsde_rl.core.equation import Equation
-    from bsde_rl.core.region import Box
-    from bsde_rl.solution import Solution, load
-    from bsde_rl.solving import solve
+    from bsde_rl.analysis.references import check_exact
+    from bsde_rl.api import certify, load, solve
+    from bsde_rl.problem.equation import Equation
+    from bsde_rl.problem.initial_value import InitialValue
+    from bsde_rl.problem.region import Box
+    from bsde_rl.solution import Solution
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,20 +29,28 @@ __all__ = [
     "DeepBSDE",
     "Discretization",
     "Equation",
+    "Estimate",
+    "InitialValue",
     "InputError",
+    "Method",
     "OutsideTrainingWarning",
     "Soap",
     "Solution",
+    "certify",
+    "check_exact",
     "load",
     "solve",
 ]
 
 _HOMES = {
-    "Box": "core.region",
-    "Equation": "core.equation",
+    "Box": "problem.region",
+    "Equation": "problem.equation",
+    "InitialValue": "problem.initial_value",
     "Solution": "solution",
-    "load": "solution",
-    "solve": "solving",
+    "certify": "api",
+    "check_exact": "analysis.references",
+    "load": "api",
+    "solve": "api",
 }
 
 
@@ -46,3 +58,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,129 +1,154 @@
-"""What `solve` returns, and how it is saved and loaded."""
+"""What `solve` returns."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from bsde_rl.core.equation import Equation
-from bsde_rl.core.paths import Paths
-from bsde_rl.core.probe import prepare
-from bsde_rl.core.problem import Problem
-from bsde_rl.core.region import Box
-from bsde_rl.equations import describe, rebuild
+from bsde_rl.diagnostics import Diagnostics, RegionAccuracy
+from bsde_rl.equations import describe
 from bsde_rl.errors import InputError
-from bsde_rl.estimation.coverage import Coverage
-from bsde_rl.estimation.estimator import Estimate, Status
-from bsde_rl.estimation.local import RegionAccuracy
-from bsde_rl.files.archive import nest, read_archive, unnest, write_archive
+from bsde_rl.function import Function, Values, flag
 from bsde_rl.history import Event
-from bsde_rl.models.saving import pack_agent, unpack_agent
-from bsde_rl.settings import DEVICE, Discretization
-from bsde_rl.surface import Surface, Values
+from bsde_rl.isolation import isolated
+from bsde_rl.problem.points import read_point
+from bsde_rl.problem.problem import Problem
+from bsde_rl.sampling.estimate import Estimate, Status
+from bsde_rl.storage import Stored, place_in, write_solution
 
-SOLUTION_FILE = "solution.safetensors"
-_SURFACE_NUMBERS = ("steps", "tolerance", "budget", "hidden_payoff", "seed", "policy_only")
 
-
-@dataclass
+@dataclass(frozen=True)
 class Solution:
-    """u(0, x0) with its error bar and, from the tuned model, u and its gradient as functions."""
+    """u(0, x0) with its error bar and, if the method learned them, u and its gradient as functions."""
 
-    value: float | None  # None if failed
-    error: float | None  # the half-width of the 95% interval; None for the published models
-    status: Status
-    message: str
-    network_value: float | None
-    parameters: int
-    steps: int  # in the last stage of training
+    estimate: Estimate
+    diagnostics: Diagnostics
     problem: Problem = field(repr=False)
-    seconds: float = 0.0
-    error_sources: dict[str, float] = field(default_factory=dict)
-    losses: dict[str, float] = field(default_factory=dict)  # the published models' held-out losses
-    region_accuracy: RegionAccuracy | None = None
-    history: list[Event] = field(default_factory=list, repr=False)
-    surface: Surface | None = field(default=None, repr=False)
-    published_actor: Callable[[Paths], Tensor] | None = field(default=None, repr=False)
+    function: Function | None = field(default=None, repr=False)
 
     @property
-    def trained(self) -> Surface:
-        if self.surface is None:
-            cause = self.message if self.status == "failed" else "Only model=actor_critic learns u for all t and x."
-            raise InputError(f"This solution cannot be queried or saved. {cause}")
-        return self.surface
+    def value(self) -> float | None:
+        return self.estimate.value
 
-    def _flagged(self, t: Tensor | float, x: Tensor, pulled_back: bool = False) -> Values:
+    @property
+    def error(self) -> float | None:
+        return self.estimate.error
+
+    @property
+    def lower(self) -> float | None:
+        return self.estimate.lower
+
+    @property
+    def upper(self) -> float | None:
+        return self.estimate.upper
+
+    @property
+    def status(self) -> Status:
+        return self.estimate.status
+
+    @property
+    def message(self) -> str:
+        return self.estimate.message
+
+    @property
+    def error_sources(self) -> dict[str, float]:
+        return self.estimate.sources
+
+    @property
+    def network_value(self) -> float | None:
+        return self.diagnostics.network_value
+
+    @property
+    def parameters(self) -> int:
+        return self.diagnostics.parameters
+
+    @property
+    def steps(self) -> int:
+        return self.diagnostics.steps
+
+    @property
+    def seconds(self) -> float:
+        return self.diagnostics.seconds
+
+    @property
+    def losses(self) -> dict[str, float]:
+        return self.diagnostics.losses
+
+    @property
+    def region_accuracy(self) -> RegionAccuracy | None:
+        return self.diagnostics.region_accuracy
+
+    @property
+    def history(self) -> list[Event]:
+        return self.diagnostics.history
+
+    @property
+    def can_save(self) -> bool:
+        return self.function is not None and self.function.can_save
+
+    @property
+    def trained(self) -> Function:
+        if self.function is None:
+            cause = self.message if self.status == "failed" else "Its method gives the one value, and no function."
+            raise InputError(f"This solution cannot be queried or saved. {cause}")
+        return self.function
+
+    def _flagged(self, t: Tensor | float, x: Any, pulled_back: bool = False) -> Values:
         values = self.trained.evaluate(t, x, pulled_back)
-        self.trained.flag(values.covered)
+        flag(values.covered, stacklevel=3)
         return values
 
-    def u(self, t: Tensor | float, x: Tensor) -> Tensor:
+    def _flag_point(self, t: float | None, x: Any) -> None:
+        with isolated():
+            time, point = read_point(self.problem, t, x)
+            covered = self.trained.covers(point.new_full((1,), time), point[None, None])
+        flag(covered, stacklevel=3)
+
+    def u(self, t: Tensor | float, x: Any) -> Tensor:
         """The network's value, of shape (batch,). `refine` gives one with an error bar."""
         return self._flagged(t, x).u
 
-    def gradient(self, t: Tensor | float, x: Tensor) -> Tensor:
+    def gradient(self, t: Tensor | float, x: Any) -> Tensor:
         """grad u, of shape (batch, d)."""
         return self._flagged(t, x).gradient
 
-    def z(self, t: Tensor | float, x: Tensor) -> Tensor:
+    def z(self, t: Tensor | float, x: Any) -> Tensor:
         """sigma' grad u, of shape (batch, noise_dim)."""
         return self._flagged(t, x, pulled_back=True).gradient
 
-    def covers(self, t: Tensor | float, x: Tensor) -> Tensor:
+    def covers(self, t: Tensor | float, x: Any) -> Tensor:
         """Whether each point lies within what was trained."""
-        return self.trained.evaluate(t, x).covered
+        return self.trained.evaluate(t, x, pulled_back=not self.trained.knows_u).covered
 
-    def refine(self, x: Tensor, t: float = 0.0, tolerance: float | None = None) -> Estimate:
-        """u(t, x) with an error bar at one point of shape (d,), without retraining."""
-        estimate = self.trained.refine(x, t, tolerance)
-        self._flagged(t, torch.as_tensor(x)[None])
+    def refine(
+        self, x: Any, t: float | None = None, tolerance: float | None = None, seed: int | None = None
+    ) -> Estimate:
+        """u(t, x) with an error bar at one point of shape (d,), without retraining.
+
+        By default t is that of `value`, and the tolerance and seed are the run's. Each point has its own noise.
+        """
+        estimate = self.trained.refine(x, t, tolerance, seed)
+        self._flag_point(t, x)
         return estimate
 
-    def refine_gradient(self, x: Tensor, t: float = 0.0, paths: int = 2**16) -> tuple[Tensor, Tensor]:
+    def refine_gradient(
+        self, x: Any, t: float | None = None, paths: int = 2**16, seed: int | None = None
+    ) -> tuple[Tensor, Tensor]:
         """grad u at one point, corrected on fresh paths, and the 95% half-width of its sampling error."""
-        refined = self.trained.refine_gradient(x, t, paths)
-        self._flagged(t, torch.as_tensor(x)[None])
+        refined = self.trained.refine_gradient(x, t, paths, seed)
+        self._flag_point(t, x)
         return refined
 
+    @isolated()
+    def stored(self) -> Stored:
+        """What a file holds. The equation is described as it was when solved."""
+        content, tensors = self.trained.pack()
+        problem = self.trained.problem
+        content |= {"discretization": asdict(problem.discretization), "equation": describe(problem.equation)}
+        return Stored(self.estimate, self.diagnostics, content, tensors)
+
     def save(self, folder: str | PathLike[str]) -> None:
-        surface = self.trained
-        shape, tensors = pack_agent(surface.agent)
-        tensors |= nest("coverage", vars(surface.coverage))
-        if surface.region is not None:
-            tensors |= nest("region", vars(surface.region))
-        live = ("problem", "surface", "published_actor", "history", "region_accuracy")
-        content = {
-            "solution": {item.name: getattr(self, item.name) for item in fields(self) if item.name not in live},
-            "history": [asdict(event) for event in self.history],
-            "region_accuracy": self.region_accuracy and asdict(self.region_accuracy),
-            "surface": {name: getattr(surface, name) for name in _SURFACE_NUMBERS},
-            "shape": shape,
-            "discretization": asdict(self.problem.discretization),
-            "equation": describe(self.problem.equation),
-        }
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        write_archive(Path(folder) / SOLUTION_FILE, content, tensors)
-
-
-def load(folder: str | PathLike[str], equation: Equation | None = None, device: str = DEVICE) -> Solution:
-    """Open a saved solution or a run folder. A built-in equation is rebuilt; pass your own, since no code is saved."""
-    path = Path(folder) / SOLUTION_FILE
-    if not path.is_file():
-        raise InputError(f"{folder} holds no saved solution: {SOLUTION_FILE} is missing. Only actor_critic writes one.")
-    content, tensors = read_archive(path)
-    equation = rebuild(**content["equation"]) if equation is None else equation
-    problem = prepare(equation, Discretization(**content["discretization"]), device)
-    agent = unpack_agent(problem, content["shape"], tensors)
-    coverage: dict[str, Any] = {name: item.to(problem.device) for name, item in unnest("coverage", tensors).items()}
-    region, accuracy = unnest("region", tensors), content["region_accuracy"]
-    return Solution(
-        **content["solution"],
-        problem=agent.problem,
-        history=[Event(**event) for event in content["history"]],
-        region_accuracy=accuracy and RegionAccuracy(**accuracy),
-        surface=Surface(agent, Coverage(**coverage), Box(**region) if region else None, **content["surface"]),
-    )
+        stored = self.stored()
+        write_solution(place_in(Path(folder)), stored)

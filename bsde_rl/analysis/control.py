@@ -9,10 +9,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bsde_rl.core.noise import Noise
-from bsde_rl.core.paths import increments, time_grid
 from bsde_rl.errors import MOST_STEPS, require_count
+from bsde_rl.function import Function, Reading, flag
+from bsde_rl.isolation import isolated
+from bsde_rl.methods.actor_critic.policies import Greedy
+from bsde_rl.methods.actor_critic.residual import residual, running_cost
+from bsde_rl.noise import Noise
+from bsde_rl.paths.grid import Grid, make_grid
+from bsde_rl.paths.increments import stream
+from bsde_rl.paths.rollout import rollout
+from bsde_rl.problem.points import read_batch
 from bsde_rl.solution import Solution
+
+_STREAM = 200
+_PATHS_KEPT = 16
 
 
 @dataclass(frozen=True)
@@ -37,41 +47,44 @@ class ClosedLoop:
         return f"value       {self.value:.5g}\npolicy      {self.cost}\nno control  {self.uncontrolled_cost}"
 
 
+@isolated()
 def feedback(solution: Solution, t: Tensor | float, x: Tensor) -> Tensor:
     """The drift that the policy adds to the state, of shape (batch, d)."""
-    surface, problem = solution.trained, solution.trained.precise.problem
-    y, z, covered = surface.evaluate(t, x, pulled_back=True)
-    surface.flag(covered)
-    t = torch.as_tensor(t, dtype=torch.float64, device=problem.device).expand(len(x))
-    points, y, tilt = (item.detach().to(t)[:, None] for item in (x, y, z))
-    return problem.grouped("diffuse", t, points, problem.linearise(t, points, y, tilt)[2])[:, 0].to(z)
+    problem = solution.problem.precise()
+    y, z, covered = solution.trained.evaluate(t, x, pulled_back=True)
+    flag(covered, stacklevel=3)
+    times, points = read_batch(problem, t, x)
+    times, points = times.expand(len(points)), points.to(times, copy=True)
+    return problem.diffuse(times, points, problem.linearise(times, points, y.to(times), z.to(times)).tilt).to(z)
 
 
-def _run(solution: Solution, times: Tensor, paths: int, seed: int, controlled: bool) -> tuple[Cost, Tensor]:
-    agent, problem = solution.trained.agent, solution.problem
-    noise, x = Noise(problem.device, seed, 200), problem.x0.repeat(1, paths, 1)
-    cost = x.new_zeros(1, paths, dtype=torch.float64)
-    discount, kept = cost + 1, [x[0, :16].clone()]
-    for t, dt in zip(times, times.diff(dim=0), strict=False):
-        reading, z = agent(t, x)
-        acted_on = z if controlled else torch.zeros_like(z)
-        driver, rate, tilt = problem.linearise(t, x, reading.value, acted_on)
-        dw = increments(problem, dt, paths, noise)
-        running = driver - (tilt * acted_on).sum(-1) - rate * reading.value
-        # Z . dw has mean zero under any policy, so subtracting it removes noise and adds no bias.
-        cost += discount * (running * dt - (z * dw).sum(-1))
-        discount *= (rate * dt).exp()
-        x = problem.step(t, x, dt, dw, tilt)
-        kept.append(x[0, :16].clone())
-    cost += discount * problem.grouped("terminal", x)
-    return Cost(cost.mean().item(), cost.std().item() / paths**0.5), torch.stack(kept).cpu()
+def _run(function: Function, grid: Grid, paths: int, seed: int, controlled: bool) -> tuple[Cost, Tensor]:
+    problem = function.problem
+
+    def read(t: Tensor, x: Tensor) -> Reading:
+        reading = function.read(t, x)
+        return reading._replace(z=reading.z * controlled, inner=reading.z)
+
+    x, increments = problem.x0.repeat(1, paths, 1), stream(problem, grid, paths, Noise(problem.device, seed, _STREAM))
+    total = nothing = x.new_zeros(1, paths, dtype=torch.float64)
+    discount, kept = total + 1, [x[0, :_PATHS_KEPT].clone()]
+    for step in rollout(problem, grid, x, increments, Greedy(problem, read)):
+        action, reading = step.decision, step.decision.reading
+        cost = running_cost(action.driver, action.tilt, reading.z) - action.growth * reading.value
+        # The cost is the residual of V = 0. Z . dw has mean zero under any policy, so it only removes noise.
+        total = total + discount * residual(0.0, step.dt, cost, nothing, nothing, (reading.inner * step.dw).sum(-1))
+        discount = discount * (action.growth * step.dt).exp()
+        kept.append(step.end[0, :_PATHS_KEPT].clone())
+    total = total + discount * problem.terminal(step.end)
+    return Cost(total.mean().item(), total.std().item() / paths**0.5), torch.stack(kept).cpu()
 
 
-@torch.no_grad()
+@isolated()
 def closed_loop(solution: Solution, paths: int = 4096, steps: int = 200, seed: int = 0) -> ClosedLoop:
     """Run the policy from x0 on fresh noise, holding each action for one step, beside doing nothing."""
     require_count("paths", paths, least=2, most=10**6)
     require_count("steps", steps, most=MOST_STEPS)
-    times = time_grid(solution.problem, steps)
-    (cost, states), (idle_cost, idle_states) = (_run(solution, times, paths, seed, choice) for choice in (True, False))
-    return ClosedLoop(solution.value, cost, idle_cost, times[:, 0].cpu(), states, idle_states)
+    function, grid = solution.trained, make_grid(solution.problem, steps)
+    function.require_unchanged()
+    (cost, states), (idle_cost, idle_states) = (_run(function, grid, paths, seed, choice) for choice in (True, False))
+    return ClosedLoop(solution.value, cost, idle_cost, grid.times[:, 0].cpu(), states, idle_states)

@@ -28,8 +28,8 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> None:
     options = _parser().parse_args()
     with clear_errors(), ExitStack() as stack:
+        from bsde_rl.api import load
         from bsde_rl.runs.evaluation import write_values  # torch is not needed for --help
-        from bsde_rl.solution import load
 
         if options.output and options.output.resolve() == options.points.resolve():
             raise InputError(f"--output would overwrite the points in {options.points}.")

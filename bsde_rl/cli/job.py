@@ -73,8 +73,9 @@ class Job:
         gc.disable()  # importing torch makes millions of objects that are never garbage
         import torch
 
-        from bsde_rl.core.region import Box
-        from bsde_rl.solving import solve
+        from bsde_rl.api import solve
+        from bsde_rl.problem.region import Box
+        from bsde_rl.storage import SOLUTION_FILE, write_solution
 
         gc.freeze()
         gc.enable()
@@ -109,10 +110,10 @@ class Job:
                 observer=observe,
                 **chosen,
             )
-        if solution.surface is not None:
-            solution.save(self.folder)
+        if solution.can_save:
+            write_solution(self.folder / SOLUTION_FILE, solution.stored())
         record = solved_record(self.identity, solution) | {"equation": self.plain["pde"]}
-        if config.pde.name == "basket" and solution.surface is not None:
+        if config.pde.name == "basket" and solution.can_save:
             record["hedge"] = write_hedge(self.folder, solution, equation.tickers, config.seed)  # type: ignore[attr-defined]
         return record
 

@@ -8,6 +8,7 @@ from omegaconf import MISSING
 
 from bsde_rl import settings
 from bsde_rl.equations.parameters import BENCHMARKS, Contract
+from bsde_rl.methods import METHODS
 
 
 @dataclass
@@ -44,7 +45,7 @@ def register() -> None:
     for name, parameters in (BENCHMARKS | {"basket": Contract}).items():
         values = asdict(parameters())
         add(name, {"N": values.pop("steps"), "d": values.pop("dim", None), "pde": {"name": name} | values}, "_global_")
-    for model in (settings.ActorCritic, settings.ActorCriticPaper, settings.DeepBSDE):
+    for model in METHODS:
         add(model.name, model, "model")
         store.store(group="optimizer", name=f"for_{model.name}", node=model.optimizer)
         store.store(group="discretization", name=f"for_{model.name}", node=model.discretization)

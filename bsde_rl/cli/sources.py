@@ -11,7 +11,7 @@ from bsde_rl.equations import built_in
 from bsde_rl.errors import InputError
 
 if TYPE_CHECKING:
-    from bsde_rl.core.equation import Equation
+    from bsde_rl.problem.equation import Equation
 
 
 def input_files(pde: dict[str, Any]) -> list[Path]:

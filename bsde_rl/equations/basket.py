@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.special import ndtr
 
-from bsde_rl.core.equation import Equation
 from bsde_rl.equations.parameters import Contract
 from bsde_rl.errors import InputError, require_number
+from bsde_rl.problem.equation import Equation
 
 
 @dataclass(eq=False, kw_only=True)

@@ -5,9 +5,9 @@ from dataclasses import fields
 import torch
 from torch import Tensor
 
-from bsde_rl.core.equation import Equation
 from bsde_rl.equations.parameters import Parameters
 from bsde_rl.errors import MOST_DIMENSIONS, require_count, require_number
+from bsde_rl.problem.equation import Equation
 
 _POSITIVE = {"horizon", "lam", "spot", "volatility", "power"}
 

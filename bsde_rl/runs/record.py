@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from bsde_rl import __version__
 from bsde_rl.errors import InputError
-from bsde_rl.settings import ActorCritic
+from bsde_rl.methods import ActorCritic
 
 if TYPE_CHECKING:
     from bsde_rl.solution import Solution
@@ -31,7 +31,7 @@ def solved_record(job: Record, solution: "Solution") -> Record:
 
     from bsde_rl.analysis.references import references
     from bsde_rl.analysis.z_error import z_error
-    from bsde_rl.core.threads import useful_threads
+    from bsde_rl.checks.machine import useful_threads
 
     problem = solution.problem
     reference, published = references(problem.equation)

@@ -1,15 +1,14 @@
-from dataclasses import replace
 
 import pytest
 import torch
 
 from benchmarks.cases import call
 from benchmarks.families import FAMILIES, draw
-from bsde_rl import Discretization, InputError
-from bsde_rl.core.noise import Noise
-from bsde_rl.core.paths import plain_paths
-from bsde_rl.core.probe import prepare
-from bsde_rl.equations import HJB, AllenCahn, Barenblatt, Basket, DefaultRisk, PricingOption, built_in
+from benchmarks.formula import Formula
+from bsde_rl import Discretization, InputError, check_exact
+from bsde_rl.analysis.references import references
+from bsde_rl.checks.prepare import prepare
+from bsde_rl.equations import HJB, AllenCahn, Barenblatt, Basket, DefaultRisk, LinearQuadratic, PricingOption, built_in
 
 CLOSED_FORMS = ("hjb", "burgers", "reaction_diffusion", "quadratic_gradients", "barenblatt", "linear_quadratic")
 MARKET = {
@@ -30,25 +29,29 @@ EQUATIONS |= {kind: lambda kind=kind: Basket(**MARKET, average="geometric", payo
 
 @pytest.mark.parametrize("name", EQUATIONS)
 def test_the_closed_form_solves_its_equation(name):
-    problem = replace(prepare(EQUATIONS[name](), Discretization(), "cpu"), foreign_constants=True)
-    paths = plain_paths(problem, 20, 6, Noise(problem.device, 0))
-    t, x = paths.times[8].repeat(6).requires_grad_(), paths.x[8, 0].clone()
-    x = (x.abs() if name == "square_root_bond" else x).requires_grad_()
-    u = problem.call("exact", t, x)
-    rate, gradient = torch.autograd.grad(u.sum(), (t, x), create_graph=True)
-    columns = [
-        problem.call("diffuse", t, x, axis.repeat(6, 1)).detach() for axis in torch.eye(problem.noise_dim).double()
-    ]
-    z = torch.stack([(gradient * column).sum(1) for column in columns], 1)
-    curvature = sum(
-        (torch.autograd.grad((gradient * column).sum(), x, retain_graph=True)[0] * column).sum(1) for column in columns
-    )
-    terms = torch.stack(
-        [rate, (problem.call("drift", t, x) * gradient).sum(1), curvature / 2, problem.call("driver", t, x, u, z)]
-    )
-    assert terms.sum(0).abs().max() < 1e-5 * terms.abs().max()
-    ending = problem.call("exact", torch.full_like(t, problem.horizon * (1 - 1e-14)), x)
-    torch.testing.assert_close(ending, problem.call("terminal", x).double(), rtol=1e-5, atol=1e-5)
+    assert check_exact(EQUATIONS[name]()) is None
+
+
+@pytest.mark.parametrize("dim", [1, 7, 300])
+@pytest.mark.parametrize(
+    ("slip", "message"),
+    [
+        ({"driver": lambda t, x, y, z: -1.05 * z.square().sum(1) / 2}, "leaves up to"),
+        ({"diffuse": lambda t, x, dw: dw}, "leaves up to"),
+        ({"drift": lambda t, x: 0.1 * x}, "leaves up to"),
+        ({"terminal": lambda x: 1.01 * x.square().sum(1)}, "from LinearQuadratic.terminal"),
+    ],
+)
+def test_an_exact_solution_of_another_equation_is_noticed(slip, message, dim):
+    equation = LinearQuadratic(dim=dim)
+    vars(equation).update(slip)
+    assert message in check_exact(equation)
+
+
+def test_a_reference_is_computed_in_float64_as_written():
+    third = torch.tensor([1.0], dtype=torch.float32)
+    equation = Formula([0.0], 1.0, reference=lambda: (third.double().cpu() / 3).item())
+    assert references(equation) == (1 / 3, None)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,127 @@
+"""The entry points."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from bsde_rl.checks.machine import faster_device, memory_limit
+from bsde_rl.checks.prepare import bind, check, moved
+from bsde_rl.equations import rebuild
+from bsde_rl.errors import MOST_STEPS, InputError, require_count
+from bsde_rl.history import History, Observer
+from bsde_rl.isolation import isolated
+from bsde_rl.methods import ActorCritic, Method
+from bsde_rl.methods.actor_critic.certifying import Certify
+from bsde_rl.methods.actor_critic.surface import unpack_surface
+from bsde_rl.methods.job import Job
+from bsde_rl.problem.equation import Equation
+from bsde_rl.problem.problem import Problem
+from bsde_rl.problem.region import Box
+from bsde_rl.sampling.estimate import Tolerance
+from bsde_rl.settings import DEVICE, SEED, TOLERANCE, Discretization, Optimizer
+from bsde_rl.solution import Solution
+from bsde_rl.storage import read_solution
+
+
+def _require_kind(name: str, given: object, kind: type, example: str) -> None:
+    if given is not None and not isinstance(given, kind):
+        raise InputError(f"{name} must be a value such as bsde_rl.{example}, not {given!r}.")
+
+
+def _prepared(problem: Problem, model: Method, steps: int, region: Box | None, device: str) -> Problem:
+    """Checked, and on its device. A job too large is refused before any of its functions is called."""
+    needed, limit = model.memory(problem.size, steps), memory_limit(problem.device)
+    if needed > limit:
+        raise InputError(
+            f"{model.name} with d = {problem.dim:,} and N = {steps:,} needs about {needed / 1e9:,.1f} GB of memory, "
+            f"but {limit / 1e9:,.1f} GB may be used here. Lower d, N or model.batch."
+        )
+    problem = check(problem, region)
+    if device == "auto":
+        return moved(problem, faster_device(problem, model.batch_numbers(problem.size, steps), needed))
+    return problem
+
+
+def _checkpoint_file(name: str | PathLike[str]) -> Path:
+    path = Path(name)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot keep the checkpoint {path}: {error.strerror}.") from error
+    if path.is_dir():
+        raise InputError(f"checkpoint must name a file, but {path} is a folder.")
+    return path
+
+
+@isolated()
+def solve(
+    equation: Equation,
+    *,
+    seed: int = SEED,
+    tolerance: float = TOLERANCE,
+    region: Box | None = None,
+    steps: int | None = None,
+    model: Method | None = None,
+    optimizer: Optimizer | None = None,
+    discretization: Discretization | None = None,
+    device: str = DEVICE,
+    checkpoint: str | PathLike[str] | None = None,
+    keep_checkpoint: bool = False,
+    observer: Observer | None = None,
+) -> Solution:
+    """Solve for u(0, x0), or over a whole region.
+
+    `tolerance` is the wanted half-width of the 95% interval, relative to the value. `steps` is N, by default the
+    equation's. The model brings its own optimiser and discretisation. `checkpoint` names a file from which the
+    tuned model resumes. It is deleted at the end, unless `keep_checkpoint` is set or the result is inaccurate, when a
+    larger budget can go on from it. `observer` receives each event of the history as it happens.
+    """
+    history = History(observer)
+    _require_kind("model", model, Method, "ActorCritic() or bsde_rl.DeepBSDE()")
+    _require_kind("region", region, Box, "Box(lower, upper)")
+    _require_kind("optimizer", optimizer, Optimizer, "Adam()")
+    _require_kind("discretization", discretization, Discretization, "Discretization(euler=True)")
+    require_count("seed", seed, least=0, most=2**63)
+    model, wanted = model or ActorCritic(), Tolerance(tolerance)
+    for option, given in {"region": region}.items():
+        if given is not None and option not in model.supports:
+            raise InputError(f"model={model.name} takes no {option}. The default, actor_critic, does.")
+    problem = bind(equation, discretization or model.discretization, device)
+    steps = equation.steps if steps is None else steps
+    require_count("N, the number of time steps,", steps, most=MOST_STEPS)
+    region = region and region.in_dimension(problem.dim)
+    problem = _prepared(problem, model, int(steps), region, device)
+    file = _checkpoint_file(checkpoint) if checkpoint else None
+
+    solution = model.solve(
+        Job(problem, int(steps), wanted, int(seed), history, optimizer or model.optimizer, region, file)
+    )
+    if not isinstance(solution, Solution):
+        raise InputError(f"{type(model).__name__}.solve must return job.solution(estimate), not {solution!r}.")
+    if file and "checkpoint" in model.supports and not keep_checkpoint and solution.status != "inaccurate":
+        file.unlink(missing_ok=True)
+    return replace(solution, diagnostics=replace(solution.diagnostics, seconds=history.seconds, history=history.events))
+
+
+def certify(
+    equation: Equation, u: Callable[[Tensor, Tensor], Tensor], *, budget: float = ActorCritic.budget, **options: Any
+) -> Solution:
+    """Correct any differentiable u(t, x) and give it an error bar, with no training. The options are `solve`'s."""
+    return solve(equation, model=Certify(u, budget), **options)
+
+
+@isolated()
+def load(
+    folder: str | PathLike[str], equation: Equation | None = None, device: str = DEVICE, network: Any = None
+) -> Solution:
+    """Open a saved solution or a run folder. No code is saved, so pass your own equation, and your own network."""
+    stored = read_solution(Path(folder))
+    equation = rebuild(**stored.content["equation"]) if equation is None else equation
+    problem = bind(equation, Discretization(**stored.content["discretization"]), device)
+    problem = _prepared(problem, ActorCritic(), 1, None, device)
+    surface = unpack_surface(problem, stored.content, stored.tensors, network)
+    return Solution(stored.estimate, stored.diagnostics, surface.problem, surface)

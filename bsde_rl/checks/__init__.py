@@ -1,0 +1,1 @@
+"""What is checked of an equation and of the machine before any method relies on it."""

@@ -1,0 +1,43 @@
+"""From a user's equation to a checked problem."""
+
+from dataclasses import replace
+
+import torch
+
+from bsde_rl.checks.exact_step import check_exact_step
+from bsde_rl.checks.machine import named_device
+from bsde_rl.checks.probe import probe
+from bsde_rl.checks.structure import find_structure, scout
+from bsde_rl.errors import InputError
+from bsde_rl.isolation import isolated
+from bsde_rl.noise import Noise
+from bsde_rl.problem.equation import Equation
+from bsde_rl.problem.problem import Problem
+from bsde_rl.problem.region import Box
+from bsde_rl.settings import Discretization
+
+
+def bind(equation: Equation, discretization: Discretization, device: str) -> Problem:
+    """A problem in float64 whose functions have not been called yet."""
+    if not isinstance(equation, Equation):
+        raise InputError(f"Expected an instance of a subclass of bsde_rl.Equation, not {equation!r}.")
+    if not all(hasattr(equation, name) for name in ("x0", "horizon", "noise_dim")):
+        raise InputError(f"{type(equation).__name__}.__init__ must call super().__init__(x0=..., horizon=...).")
+    return Problem(equation, discretization, named_device(str(device)))
+
+
+@isolated()
+def check(problem: Problem, region: Box | None = None) -> Problem:
+    """Refuse an equation that cannot be solved as written; otherwise note the shortcuts that it allows."""
+    problem, noise = probe(problem), Noise(problem.device, 2)
+    if problem.steps_exactly:
+        check_exact_step(problem, scout(problem, region, noise), noise)
+    return find_structure(problem, scout(problem, region, noise), noise)
+
+
+def prepare(equation: Equation, discretization: Discretization, device: str = "cpu") -> Problem:
+    return check(bind(equation, discretization, device))
+
+
+def moved(problem: Problem, device: torch.device) -> Problem:
+    return problem if device == problem.device else replace(problem, device=device, foreign_constants=True)

@@ -1,0 +1,162 @@
+"""Try a user's functions before any training, and say which one is wrong and how to mend it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from bsde_rl.errors import InputError
+from bsde_rl.noise import Noise
+from bsde_rl.paths.grid import make_grid
+from bsde_rl.paths.increments import draw
+from bsde_rl.problem.problem import Problem, slopes
+
+_STEPS = 4
+_ROUNDING = 1e-4  # of a column's largest entry: far above the rounding of a sum taken in another order
+_NUDGES = (1e-3, -1e-3, 1e-4, -1e-4)  # of the arguments' spread
+_SMOOTH = 0.01  # the differences over all nudges agree this well where the function is smooth
+_VISIBLE = 1e-8  # of the function's size: a smaller slope is rounding
+_WRONG_SLOPE = 0.05
+
+
+def _agree(first: Tensor, second: Tensor) -> bool:
+    return bool(((first - second).abs() <= _ROUNDING * first.abs().amax(0)).all())
+
+
+class Tried:
+    """One function of a user's, called on flat batches with every check."""
+
+    def __init__(self, name: str, function: Callable[..., Tensor], columns: tuple[int, ...], noise: Noise) -> None:
+        self.name, self.function, self.columns, self.noise = name, function, columns, noise
+
+    def refuse(self, fault: str) -> InputError:
+        return InputError(f"{self.name} {fault}")
+
+    def __call__(self, *arguments: Tensor) -> Tensor:
+        rows = len(arguments[0])
+        shape = (rows, *self.columns)
+        copies = [argument.clone() for argument in arguments]
+        try:
+            result = self.function(*copies)
+        except InputError as error:
+            if any(argument.requires_grad for argument in arguments):
+                remedy = "It must work under autograd: use torch operations, not NumPy, math or .item()."
+            else:
+                remedy = f"It was given shapes {', '.join(str(tuple(item.shape)) for item in arguments)}."
+            raise InputError(f"{error}\n{remedy}") from error
+        if not isinstance(result, Tensor) or result.shape != shape:
+            found = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
+            raise self.refuse(
+                f"returned {found} for a batch of {rows}; it must return a tensor of shape {shape}. "
+                "Note that t and y have shape (batch,): write t[:, None] to combine one with x.",
+            )
+        if not all(map(torch.equal, arguments, copies)):
+            raise self.refuse("changes an argument in place. Write x = x + ..., not x += ....")
+        return result.to(arguments[0].dtype)
+
+    def check(self, *arguments: Tensor) -> Tensor:
+        result = self(*arguments).detach()
+        if not result.isfinite().all():
+            raise self.refuse(
+                "returned NaN or infinity at a point that paths reach. Clamp the argument of each sqrt, log "
+                "and division, as in x.clamp(min=0).sqrt().",
+            )
+        parts = [self(*(item[part] for item in arguments)) for part in (slice(1), slice(1, None))]
+        if not _agree(result, torch.cat(parts)):
+            raise self.refuse(
+                "mixes rows of the batch, or is random: a row's result changed with the other rows. "
+                "Reduce over dim=-1 only, and take each row's own t.",
+            )
+        return result
+
+    def check_slope(self, argument: str, function: Callable[[Tensor], Tensor], at: Tensor) -> None:
+        """Compare autograd with differences, on the rows where the function is smooth."""
+        spread = at.std(0)
+        direction = self.noise.normal(*at.shape, dtype=at.dtype) * torch.where(spread > 0, spread, 1e-2 * at.abs())
+        with torch.enable_grad():
+            variable = at.clone().requires_grad_()
+            middle = function(variable)
+            automatic = (slopes(middle, variable)[0] * direction).reshape(len(at), -1).sum(1)
+        try:
+            differences = torch.stack([(function(at + size * direction) - middle.detach()) / size for size in _NUDGES])
+        except InputError:  # the small move left the function's domain
+            return
+        numeric = differences.mean(0)
+        smooth = (differences - numeric).abs().amax(0) < _SMOOTH * numeric.abs()
+        visible = numeric.abs() > _VISIBLE * middle.abs()
+        if (smooth & visible & ((automatic - numeric).abs() > _WRONG_SLOPE * numeric.abs())).sum() > 1:
+            raise self.refuse(
+                f"depends on {argument} in a way that autograd cannot see. Use torch operations throughout: "
+                "no NumPy, .detach(), .item() or torch.tensor(...) on an argument.",
+            )
+
+
+def probe_rows(problem: Problem) -> int:
+    """A batch as long as an axis would let a wrong broadcast pass."""
+    return next(rows for rows in (61, 59, 53) if rows not in (problem.dim, problem.noise_dim))
+
+
+def _tried(problem: Problem, noise: Noise, method: str, *columns: int) -> Tried:
+    function = partial(problem.run, method, getattr(problem.equation, method))
+    return Tried(problem.label(method), function, columns, noise)
+
+
+def _forward(problem: Problem, noise: Noise) -> Tensor:
+    """Check the dynamics before each of a few short steps, and return the points reached."""
+    drift, diffuse, exact_step = (
+        _tried(problem, noise, name, problem.dim) for name in ("drift", "diffuse", "exact_step")
+    )
+    rows, grid = probe_rows(problem), make_grid(problem, _STEPS)
+    x = problem.x0.expand(rows, -1)
+    for start, length in zip(grid.times, grid.dt, strict=False):
+        t, dt = start + length * noise.uniform(rows), length / _STEPS
+        dw = draw(problem, dt, rows, noise).dw[0]
+        velocity, shock = drift.check(t, x), diffuse.check(t, x, dw)
+        other = dw.roll(1, 0)
+        if not _agree(diffuse(t, x, other - 3 * dw), diffuse(t, x, other) - 3 * shock):
+            raise diffuse.refuse("is not linear in dw. Return sigma(t, x) times dw; the rest is drift.")
+        if problem.steps_exactly:
+            x = exact_step.check(t, x, dt.expand(rows), dw)
+        else:  # so short a step that a stiff drift stays stable
+            x = x + velocity * dt**2 / problem.horizon + shock / 2
+    weights = noise.normal(problem.dim, dtype=problem.dtype)
+    diffuse.check_slope("dw", lambda moved: diffuse(t, x, moved) @ weights, dw)
+    return x
+
+
+def _backward(problem: Problem, noise: Noise, t: Tensor, x: Tensor) -> None:
+    terminal, driver = _tried(problem, noise, "terminal"), _tried(problem, noise, "driver")
+    payoff = terminal.check(x)
+    terminal.check_slope("x", terminal, x)
+    y = (payoff + payoff.mean()) / 2
+    size = (payoff.std() + 1e-3 * payoff.abs().mean()).item() or 1.0
+    if not y.any():
+        y = noise.uniform(len(x))
+    z = noise.normal(len(x), problem.noise_dim, dtype=y.dtype) * size / (problem.horizon * problem.noise_dim) ** 0.5
+    driver.check(t, x, y, z)
+    driver.check_slope("y", lambda moved: driver(t, x, moved, z), y)
+    driver.check_slope("z", lambda moved: driver(t, x, y, moved), z)
+
+
+def _holds_foreign_constants(problem: Problem, t: Tensor, x: Tensor) -> bool:
+    """Whether any function needs its tensors converted, in either float type."""
+    single, x = replace(problem, dtype=torch.float32), x.float()
+    z = x.new_ones(len(x), problem.noise_dim)
+    single.drift(t, x)
+    single.diffuse(t, x, z)
+    single.driver(t, x, t, z)
+    single.terminal(x)
+    if single.steps_exactly:
+        single.exact_step(t, x, t, z)
+    return problem.constants.needed or single.constants.needed
+
+
+def probe(problem: Problem) -> Problem:
+    """Refuse functions that cannot be used as written."""
+    noise = Noise(problem.device, 0)
+    x = _forward(problem, noise)
+    t = problem.horizon * noise.uniform(len(x))
+    _backward(problem, noise, t, x)
+    return replace(problem, foreign_constants=_holds_foreign_constants(problem, t, x))

@@ -1,1 +1,0 @@
-"""Equations, regions, time grids and paths: what every model shares."""

@@ -1,1 +1,0 @@
-"""From a trained network to a value with an error bar."""

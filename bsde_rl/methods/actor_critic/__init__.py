@@ -1,0 +1,38 @@
+"""The tuned model: train a critic roughly, then correct it by Monte Carlo and measure what is left."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from bsde_rl.errors import require_count, require_number
+from bsde_rl.methods.method import TrainedMethod
+from bsde_rl.settings import GRADED, Soap
+
+if TYPE_CHECKING:
+    from bsde_rl.methods.job import Job
+    from bsde_rl.solution import Solution
+
+
+@dataclass
+class ActorCritic(TrainedMethod):
+    """`iterations` and `width` describe the first stage of training; later ones grow from there."""
+
+    name = "actor_critic"
+    supports = frozenset({"region", "checkpoint"})
+    optimizer = Soap()
+    discretization = GRADED
+
+    iterations: int = 160
+    learning_rate: float = 3e-2
+    width: int = 32
+    budget: float = 100.0  # work, in units of about a second
+    network: Any = None  # your own: network(d) is a module from (t, x) to (batch,)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_count("model.width", self.width, most=1024)
+        require_number("model.budget", self.budget, above=0)
+
+    def solve(self, job: "Job") -> "Solution":
+        from bsde_rl.methods.actor_critic.solver import solve_tuned
+
+        return solve_tuned(job, self)

@@ -1,0 +1,55 @@
+"""The correction and its error bar around a function that the user already has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from bsde_rl.checks.machine import limited_threads
+from bsde_rl.errors import InputError, require_number
+from bsde_rl.history import finite
+from bsde_rl.methods.actor_critic import ActorCritic
+from bsde_rl.methods.actor_critic.correction import Correction, confirmed
+from bsde_rl.methods.actor_critic.own_critic import FunctionCritic
+from bsde_rl.methods.actor_critic.pilot import fly_pilot
+from bsde_rl.methods.actor_critic.surface import Refining, Surface
+from bsde_rl.methods.job import Job
+from bsde_rl.methods.method import Method
+from bsde_rl.solution import Solution
+
+_PILOT, _PROBE, _ESTIMATE = range(3)
+_LEAST_WORK = 0.3  # so that a rare miss of the function has a chance to show
+_REMEDY = "The function's own error dominates: improve it, or solve the equation instead."
+
+
+@dataclass
+class Certify(Method):
+    name = "certify"
+    discretization = ActorCritic.discretization
+
+    u: Callable[[Tensor, Tensor], Tensor]
+    budget: float
+
+    def __post_init__(self) -> None:
+        require_number("budget", self.budget, above=0)
+        if not callable(self.u):
+            raise InputError(f"u must be a function of t and x, not {self.u!r}.")
+
+    def solve(self, job: Job) -> Solution:
+        with limited_threads(job.problem):
+            pilot = fly_pilot(job.problem, None, job.steps, job.noise(_PILOT))
+            problem = replace(job.problem, dtype=pilot.float_type(job.tolerance))
+            critic = confirmed(FunctionCritic(problem, pilot, self.u, job.noise(_PROBE)), 0.0, problem.x0, pilot.steps)
+            correction = Correction(
+                critic, 0.0, problem.x0, pilot.steps, job.tolerance, pilot.hidden_payoff, job.noise(_ESTIMATE)
+            )
+            correction.remainder.remedy = _REMEDY
+            correction.first_look()
+            job.history.estimating(0, correction.value, correction.error)
+            while correction.improve(_LEAST_WORK, self.budget):
+                job.history.estimating(0, correction.value, correction.error)
+        estimate = correction.estimate()
+        if estimate.status == "failed":
+            return job.solution(estimate)
+        refining = Refining(pilot.steps, job.tolerance.relative, self.budget, pilot.hidden_payoff, job.seed, False)
+        return job.solution(estimate, Surface(critic, None, None, refining), network_value=finite(critic.start_value()))

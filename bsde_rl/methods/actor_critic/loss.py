@@ -1,0 +1,79 @@
+"""The tuned model's loss: the critic against the return of each path, at all steps in one pass."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from torch import Tensor
+
+from bsde_rl.methods.actor_critic.critic import Critic
+from bsde_rl.methods.actor_critic.policies import training_policy
+from bsde_rl.methods.actor_critic.residual import running_cost, summed_to_the_end
+from bsde_rl.noise import Noise
+from bsde_rl.paths.grid import make_grid
+from bsde_rl.paths.increments import draw
+from bsde_rl.paths.rollout import Paths, simulate
+from bsde_rl.paths.schemes import scheme_for
+from bsde_rl.problem.region import Box, starts
+
+GROUPS = 4  # of paths in a batch; each has its own time grid
+MOST_NUMBERS = 2**21  # in one tensor. Beyond it, page faults cost more than arithmetic.
+_BATCHES_AT_ONCE = 32  # simulating several batches together spreads the cost of the sequential pass
+_SHORTEST_STEP = 0.02  # of a regular one: the first and last steps of a jittered grid must not vanish
+_TINY = 1e-16  # keeps the slope of the root finite at a perfect fit
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Which paths training sees."""
+
+    steps: int
+    size: int
+    region: Box | None
+    steered: int  # how many paths in every four follow the policy
+    extrapolated: bool  # targets come from two grids, which removes the leading bias of the time step
+
+
+def returns_less_critic(critic: Critic, paths: Paths) -> Tensor:
+    """Of shape (steps, groups, rows)."""
+    problem, grid, by_step = critic.problem, paths.grid, paths.dw.shape[:2]
+    t, x = grid.times[:-1].flatten(), paths.x[:-1].flatten(0, 1)
+    reading = critic(t, x)
+    driver, growth, slope = problem.linearise(t, x, reading.value, reading.z)
+    # The driver's value with its first derivatives. Without the one in y, training diverges where f_y T is large.
+    pull = (slope * reading.z).sum(-1) + growth * reading.value
+    driver, z = (driver + (pull - pull.detach())).unflatten(0, by_step), reading.z.unflatten(0, by_step)
+    cost = running_cost(driver, paths.tilt, z)
+    end_cost = running_cost(driver[1:], None if paths.tilt is None else paths.tilt[:-1], z[1:])
+    martingale = critic.martingale(reading, t, x, grid.dt.flatten(), paths.dw.flatten(0, 1)).unflatten(0, by_step)
+    rise = problem.terminal(paths.x[-1]) - reading.value.unflatten(0, by_step)
+    return summed_to_the_end(grid, rise, cost, end_cost, martingale)
+
+
+def training_paths(critic: Critic, batches: Batches, groups: int, noise: Noise) -> list[Paths]:
+    """Paths on jittered grids and, when extrapolating, the same paths on grids twice as fine."""
+    problem, rows = critic.problem, batches.size // GROUPS
+    t, x = starts(problem, batches.region, groups, rows, noise)
+    grid = make_grid(problem, batches.steps, t, noise.uniform(groups) * (1 - 2 * _SHORTEST_STEP) + _SHORTEST_STEP)
+    policy = training_policy(critic, batches.steered)
+    if not batches.extrapolated:
+        return [simulate(problem, grid, x, draw(problem, grid.dt, rows, noise), policy)]
+    finer = grid.refine()
+    fine = draw(problem, finer.dt, rows, noise)
+    return [simulate(problem, grid, x, fine[::2].merge(fine[1::2]), policy), simulate(problem, finer, x, fine, policy)]
+
+
+def return_losses(critic: Critic, batches: Batches, noise: Noise, guide: Critic | None = None) -> Iterator[Tensor]:
+    """Root mean squares, relative to the scale of u. The root keeps one wild batch from outweighing the rest.
+
+    Paths follow the policy of `guide`, or else the critic's own.
+    """
+    numbers, scheme = batches.size * batches.steps * critic.problem.size, scheme_for(critic.problem)
+    for done in count():
+        # The policy is as old as the block, so blocks start short.
+        at_once = max(1, min(4 + 2 * done, _BATCHES_AT_ONCE, MOST_NUMBERS // numbers))
+        block = training_paths(guide or critic, batches, at_once * GROUPS, noise)
+        for first in range(0, at_once * GROUPS, GROUPS):
+            coarse, *fine = (returns_less_critic(critic, paths.select(slice(first, first + GROUPS))) for paths in block)
+            missed = scheme.extrapolate(fine[0][::2], coarse) if fine else coarse
+            yield ((missed / critic.scales.value_scale).square().mean() + _TINY).sqrt()

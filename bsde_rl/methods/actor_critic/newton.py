@@ -1,0 +1,134 @@
+"""One Newton step on the equation: the correction to the critic, as a mean over fresh paths.
+
+Linearise the driver about the critic. Paths then follow the tilt f_z and grow at the rate f_y, and u - V is the
+expected weighted sum of the residuals. What this leaves out is quadratic in the critic's error.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bsde_rl.methods.actor_critic.critic import Critic
+from bsde_rl.methods.actor_critic.policies import estimating_policy
+from bsde_rl.methods.actor_critic.residual import residual, running_cost
+from bsde_rl.noise import Noise
+from bsde_rl.paths.grid import Grid, make_grid
+from bsde_rl.paths.increments import Increment, couple, stream
+from bsde_rl.paths.rollout import rollout, rows_at_once
+from bsde_rl.sampling.multilevel import Sample
+
+# How much of the control variates a difference between grids keeps. On a smooth problem they only add noise to it.
+_VARIATE_SHARES = (1.0, 0.5, 0.0)
+
+
+class Outcome(NamedTuple):
+    """All float64, of shape (groups, rows)."""
+
+    critic: Tensor  # V at the start
+    correction: Tensor  # its mean is u - V
+    variates: Tensor  # what was subtracted from the correction, with mean zero
+    payoff: Tensor  # g, discounted
+
+
+class _OpenStep(NamedTuple):
+    """A step whose residual waits for the critic's reading at its end."""
+
+    position: int
+    weight: Tensor
+    value: Tensor
+    cost: Tensor
+    martingale: Tensor
+    tilt: Tensor
+
+
+class Walker:
+    """Reads one rollout and keeps running sums only, so memory does not grow with the grid."""
+
+    def __init__(self, critic: Critic, grid: Grid, x: Tensor, increments: Iterator[Increment]) -> None:
+        self.critic, self.x = critic, x
+        self._steps = rollout(critic.problem, grid, x, increments, estimating_policy(critic))
+        self._start_weight, self._end_weight = grid.start_weight[..., None], grid.end_weight[..., None]
+        self.log_weight = self._first = self._correction = self._variates = x.new_zeros(
+            x.shape[:2], dtype=torch.float64
+        )
+        self._open: _OpenStep | None = None
+
+    def _close(self, step: _OpenStep, value: Tensor, end_cost: Tensor) -> None:
+        start_weight, end_weight = self._start_weight[step.position], self._end_weight[step.position]
+        missed = residual(value - step.value, start_weight, step.cost, end_weight, end_cost, step.martingale)
+        self._correction = torch.addcmul(self._correction, step.weight, missed)
+
+    def advance(self) -> None:
+        step = next(self._steps)
+        here, earlier = step.decision, self._open
+        value, z = here.reading.value.double(), here.reading.z
+        if earlier is None:
+            self._first = value
+        else:
+            self._close(earlier, value, running_cost(here.driver, earlier.tilt, z))
+            self.log_weight = torch.addcmul(self.log_weight, self._end_weight[earlier.position], here.growth)
+        if step.log_likelihood is not None:
+            self.log_weight = self.log_weight + step.log_likelihood
+        # The mean weight over the step. This form stays right when f_y dt is large.
+        growth = here.growth * step.dt[:, None]
+        weight = self.log_weight.exp() * torch.where(growth == 0, 1.0, growth.expm1() / growth)
+        self.log_weight = torch.addcmul(self.log_weight, self._start_weight[step.index], here.growth)
+        martingale = self.critic.martingale(here.reading, step.t, step.x, step.dt, step.dw)
+        self._variates = torch.addcmul(self._variates, weight, martingale)
+        cost = running_cost(here.driver, here.tilt, z)
+        self._open, self.x = _OpenStep(step.index, weight, value, cost, martingale, here.tilt), step.end
+
+    def finish(self) -> Outcome:
+        assert self._open is not None
+        payoff = self.critic.problem.terminal(self.x)
+        self._close(self._open, payoff, torch.zeros_like(payoff))
+        return Outcome(self._first, self._correction, self._variates, self.log_weight.exp() * payoff)
+
+
+@torch.no_grad()
+def walk(critic: Critic, grid: Grid, x: Tensor, noise: Noise, coupled: bool = False, copies: int = 1) -> list[Outcome]:
+    """The outcome on this grid and, if coupled, on every second time of it with the same noise.
+
+    The rows of x are `copies` equal blocks that share their noise.
+    """
+    increments = stream(critic.problem, grid, x.shape[1], noise, copies)
+    streams = couple(increments) if coupled else (increments,)
+    walkers = [Walker(critic, times, x, own) for times, own in zip((grid, grid.coarsen()), streams, strict=False)]
+    for done in range(1, grid.steps + 1):
+        for walker in walkers[: 1 if done % 2 else 2]:
+            walker.advance()
+    return [walker.finish() for walker in walkers]
+
+
+@dataclass
+class NewtonSampler:
+    """The corrected value at one point, on grids that double from the coarsest."""
+
+    critic: Critic
+    t: float
+    x: Tensor
+    coarsest: int
+    rows: int = field(init=False)
+    variation: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rows, self.variation = rows_at_once(self.critic.problem), self.critic.scales.value_scale.item()
+        self._grid = make_grid(self.critic.problem, self.coarsest, self.t)
+
+    def sample(self, steps: int, coupled: bool, rows: int, noise: Noise) -> Sample:
+        grid = self._grid
+        for _ in range((steps // self.coarsest).bit_length() - 1):
+            grid = grid.refine()
+        fine, *coarse = walk(self.critic, grid, self.x.repeat(1, rows, 1), noise, coupled)
+        differences = [
+            fine.correction - other.correction + (1 - share) * (fine.variates - other.variates)
+            for other in coarse
+            for share in _VARIATE_SHARES
+        ]
+        return Sample(fine.critic + fine.correction, differences, fine.payoff)
+
+    def work(self, rows: int, steps: float) -> float:
+        return self.critic.cost(rows, steps * self._grid.steps / self.coarsest)

@@ -1,0 +1,171 @@
+"""The term that the Newton step leaves: the integral along paths of what is not linear in the critic's error."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from bsde_rl.margins import MOST_LATER_TERMS, QUANTILE, REMAINDER_GRID, SMALL_REMAINDER
+from bsde_rl.methods.actor_critic.critic import Critic
+from bsde_rl.methods.actor_critic.directions import main_directions
+from bsde_rl.methods.actor_critic.local import LATEST, nudged
+from bsde_rl.methods.actor_critic.newton import NewtonSampler, Walker
+from bsde_rl.noise import Noise
+from bsde_rl.paths.grid import make_grid
+from bsde_rl.paths.increments import stream
+from bsde_rl.problem.problem import Problem
+from bsde_rl.sampling.estimate import scale_of
+from bsde_rl.sampling.multilevel import Multilevel
+from bsde_rl.sampling.tally import Tally
+from bsde_rl.sampling.terms import NEGLIGIBLE, ErrorTerm, Offer, Outlook
+
+_POINTS = 64  # in one sample
+MOST_POINTS = 4096
+_MOST_RANK = 4
+_WHOLE_SHARE, _NO_SHARE = 0.9999, 1e-6  # of the driver's curvature, beyond rounding
+_PAIRS = 6  # of paths from each point
+_PAIRS_AT_A_KINK = 16  # one curved direction among many is typically a kink, which noise would smooth
+
+
+def _visit(critic: Critic, t: float, x: Tensor, steps: int, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
+    """One point from each of some paths under the policy, with weights that integrate over time."""
+    problem, left = critic.problem, critic.problem.horizon - t
+    fraction = (torch.arange(_POINTS, device=problem.device) + noise.uniform(_POINTS)) / _POINTS * LATEST
+    # Each path stops at its own time. The square puts more of them near T, where kinks make the errors large.
+    stop = problem.horizon - left * (1 - fraction).square()
+    grid = make_grid(problem, steps, t, end=stop)
+    walker = Walker(critic, grid, x.repeat(_POINTS, 1, 1), stream(problem, grid, 1, noise))
+    for _ in range(grid.steps):
+        walker.advance()
+    return stop, walker.x, walker.log_weight[:, 0].exp() * 2 * left * (1 - fraction)
+
+
+def _curved_directions(problem: Problem, t: Tensor, x: Tensor, y: Tensor, z: Tensor, noise: Noise) -> Tensor | None:
+    """A few orthonormal directions of z outside which the driver is linear, or None if there are many.
+
+    Errors in other directions leave no remainder, and measuring them would only add noise.
+    """
+    rows = 4 * _MOST_RANK
+    size = noise.uniform(len(t), rows, 1, dtype=z.dtype) * 2
+    moved_y = y + size[..., 0] * (y.roll(1, 0) - y)
+    moved_z = z + size * z.norm(dim=-1).mean() * noise.normal(len(t), rows, problem.noise_dim, dtype=z.dtype)
+    change = problem.linearise(t, x.repeat(1, rows, 1), moved_y, moved_z).tilt - problem.linearise(t, x, y, z).tilt
+    change = normalize(change.flatten(0, 1).double(), dim=1, eps=1e-300)
+    basis, shares = main_directions(change, min(_MOST_RANK, problem.noise_dim), noise)
+    if change.any() and shares.sum() < _WHOLE_SHARE:
+        return None
+    return basis[shares >= _NO_SHARE * shares.max()].to(z.dtype)
+
+
+@torch.no_grad()
+def remainder_sample(critic: Critic, t: float, x: Tensor, steps: int, noise: Noise) -> tuple[Tensor, float]:
+    """Numbers whose mean is the remainder, and the work that they took.
+
+    That is the integral of e' f'' e / 2 along paths, for the critic's error e in (y, z). One estimate of e
+    moves the driver's gradient. An independent one, taken along that very move, multiplies it, so that noise
+    neither biases the product nor grows with the dimension.
+    """
+    problem = critic.problem
+    t_visited, points, weights = _visit(critic, t, x, steps, noise)
+    y, _, z, _ = critic(t_visited, points)
+    reach, work = problem.horizon**0.5, critic.cost(_POINTS, steps)
+
+    def errors_along(direction: Tensor) -> tuple[Tensor, Tensor]:
+        """Of y, and of z along these directions of the noise."""
+        move = problem.diffuse(t_visited, points.repeat(1, direction.shape[1], 1), direction)
+        value_error, slope = nudged(critic, t_visited, points[:, 0], move * reach, steps, noise)
+        return value_error.mean(1, keepdim=True), slope[..., None] / reach
+
+    def gradient_change(y_error: Tensor, z_error: Tensor) -> tuple[Tensor, Tensor]:
+        """f'' e as a central difference, which also sees a kink."""
+        up, down = (problem.linearise(t_visited, points, y + side * y_error, z + side * z_error) for side in (1, -1))
+        return (up.growth - down.growth) / 2, (up.tilt - down.tilt) / 2
+
+    basis = _curved_directions(problem, t_visited, points, y, z, noise)
+    pairs = _PAIRS_AT_A_KINK if basis is not None and problem.noise_dim > 1 and len(basis) == 1 else _PAIRS
+    rank = problem.noise_dim if basis is None else len(basis)
+    direction = normalize(noise.normal(_POINTS, pairs, rank, dtype=problem.dtype), dim=-1) * rank**0.5
+    direction = direction if basis is None else direction @ basis
+    value_error, slope = errors_along(direction)
+    growth, tilt = gradient_change(value_error, (slope * direction).mean(1, keepdim=True))
+    each_pass = critic.cost(2 * pairs * _POINTS, steps)
+    if not (growth.any() or tilt.any()):  # the driver is linear
+        return torch.zeros_like(weights), work + each_pass
+    length = tilt.norm(dim=-1, keepdim=True)
+    value_error, slope = errors_along((tilt / length).nan_to_num().repeat(1, pairs, 1))
+    curvature = growth * value_error + (length * slope).mean(1)
+    return weights * curvature[:, 0] / 2, work + 2 * each_pass
+
+
+@dataclass
+class Remainder(ErrorTerm):
+    """It is added to the value, and yet counted in full: it is only the next term of a series."""
+
+    name = "network"
+    remedy = "The network's error dominates: raise model.budget or model.width, or shorten the horizon."
+    from_series = True
+
+    sampler: NewtonSampler
+    ladder: Multilevel
+    steps: int  # of training
+    noise: Noise
+    tally: Tally = field(default_factory=Tally)
+    spent: float = 0.0
+
+    @property
+    def work(self) -> float:
+        return self.spent
+
+    @property
+    def shift(self) -> float:
+        return self.tally.mean
+
+    @property
+    def standard_error(self) -> float:
+        return math.sqrt(self.tally.variance / self.tally.count) if self.tally.count else math.inf
+
+    @property
+    def floor(self) -> float:
+        """Far from the solution Newton's method converges slowly, so a large remainder has more terms behind it."""
+        scale = scale_of(self.ladder.value + self.shift, self.ladder.payoff_size)
+        small = SMALL_REMAINDER * min(scale, self.sampler.variation)
+        return abs(self.shift) * (1 + min(MOST_LATER_TERMS, abs(self.shift) / (small or 1.0)))
+
+    @property
+    def lasting(self) -> float:
+        return self.floor + self.standard_error / 2
+
+    @property
+    def bound(self) -> float:
+        return self.floor + QUANTILE * self.standard_error
+
+    def sample(self) -> None:
+        ladder, sampler = self.ladder, self.sampler
+        steps = max(int(REMAINDER_GRID * self.steps), min(ladder.resolving_steps, ladder.levels[-1].steps))
+        sample, work = remainder_sample(
+            sampler.critic, sampler.t, sampler.x, steps, self.noise.branch(self.tally.count)
+        )
+        self.tally.add(sample)
+        self.spent += work
+
+    def survey(self) -> None:
+        self.sample()
+        # A policy that is far off does more harm on finer grids, where it has more chances to act.
+        if abs(self.shift) - self.standard_error > SMALL_REMAINDER / 2 * self.sampler.variation:
+            self.tally, self.steps = Tally(), 2 * self.steps
+            self.sample()
+
+    def offer(self, outlook: Outlook) -> Offer | None:
+        noise, allowed = QUANTILE * self.standard_error, NEGLIGIBLE * max(outlook.goal, outlook.error / 2)
+        if noise <= allowed or self.tally.count >= MOST_POINTS:
+            return None
+        return Offer(self.spent * ((noise / allowed) ** 2 - 1) if allowed else math.inf, self.sample)
+
+    def state(self) -> dict[str, Any]:
+        return {"steps": self.steps, "tally": asdict(self.tally), "spent": self.spent}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.steps, self.tally, self.spent = state["steps"], Tally(**state["tally"]), state["spent"]

@@ -1,0 +1,63 @@
+"""A trained critic as tensors and plain data, and back."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from bsde_rl.errors import InputError
+from bsde_rl.files.archive import nest, unnest
+from bsde_rl.methods.actor_critic.critic import Critic
+from bsde_rl.methods.actor_critic.feature_critic import FeatureCritic
+from bsde_rl.methods.actor_critic.network import Shape
+from bsde_rl.methods.actor_critic.own_critic import ModuleCritic
+from bsde_rl.noise import Noise
+from bsde_rl.problem.fingerprint import Fingerprint, Scales
+from bsde_rl.problem.problem import Problem
+
+
+def pack_critic(critic: Critic, fingerprint: Fingerprint) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    content = critic.describe() | {"sizes": [critic.problem.dim, critic.problem.noise_dim]}
+    return content, nest("weights", critic.state_dict()) | nest("equation", fingerprint.answers)
+
+
+def _features(problem: Problem, content: dict[str, Any], weights: dict[str, Tensor]) -> Critic:
+    shape = replace(Shape(**content["shape"]), sigma_shape=tuple(content["shape"]["sigma_shape"]))
+    critic = FeatureCritic(replace(problem, dtype=weights["network.centre"].dtype), shape, Noise(problem.device, 0))
+    critic.load_state_dict(weights)
+    return critic
+
+
+def _module(problem: Problem, content: dict[str, Any], weights: dict[str, Tensor], network: Any) -> Critic:
+    if network is None:
+        raise InputError(
+            f"This solution has your own network, {content['name']}, and saved files never name code to run. Give "
+            "it: load(folder, network=...) in Python, or --network FILE.py:Class to bsde-eval."
+        )
+    scales = Scales(*(weights[name].to(problem.device) for name in ("centre", "spread", "level", "value_scale")))
+    problem = replace(problem, dtype=scales.centre.dtype)
+    critic = ModuleCritic(problem, scales, content["heavy_tails"], network, Noise(problem.device, 0))
+    try:
+        critic.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{critic.label} is not the network that was trained, {content['name']}: {error}") from error
+    critic.count()
+    return critic
+
+
+def unpack_critic(problem: Problem, content: dict[str, Any], tensors: dict[str, Tensor], network: Any) -> Critic:
+    mismatch = f"This {problem.name} is not the equation that the network was trained for"
+    dim, noise_dim = content["sizes"]
+    if (dim, noise_dim) != (problem.dim, problem.noise_dim):
+        raise InputError(
+            f"{mismatch}: it has d = {problem.dim} and {problem.noise_dim} noises, not d = {dim} and {noise_dim}."
+        )
+    weights = unnest("weights", tensors)
+    critic = (
+        _module(problem, content, weights, network)
+        if content["kind"] == "module"
+        else _features(problem, content, weights)
+    )
+    if difference := Fingerprint(problem, critic.scales).difference(unnest("equation", tensors)):
+        raise InputError(f"{mismatch}: its {difference} differs. Build it with the same parameters.")
+    return critic

@@ -1,0 +1,118 @@
+"""u(t, x) from a critic: queries, refinement at new points, and what a file holds of it."""
+
+import hashlib
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bsde_rl.checks.machine import limited_threads
+from bsde_rl.errors import InputError, require_count
+from bsde_rl.files.archive import nest, unnest
+from bsde_rl.function import Function, Reading
+from bsde_rl.isolation import isolated
+from bsde_rl.margins import QUANTILE
+from bsde_rl.methods.actor_critic.correction import Correction, confirmed
+from bsde_rl.methods.actor_critic.critic import Critic
+from bsde_rl.methods.actor_critic.local import corrected_gradient
+from bsde_rl.methods.actor_critic.own_critic import FunctionCritic
+from bsde_rl.methods.actor_critic.policies import SHARES, training_policy
+from bsde_rl.methods.actor_critic.saving import pack_critic, unpack_critic
+from bsde_rl.noise import Noise
+from bsde_rl.paths.footprint import Footprint
+from bsde_rl.paths.rollout import Decision, Policy
+from bsde_rl.problem.points import read_point
+from bsde_rl.problem.problem import Problem
+from bsde_rl.problem.region import Box
+from bsde_rl.sampling.estimate import Estimate, Tolerance
+
+_VALUE_STREAM, _GRADIENT_STREAM = 100, 101
+_BUDGET_SHARE = 1 / 3  # about what a solve leaves for sampling
+
+
+@dataclass(frozen=True)
+class Refining:
+    """What the run passes on to later refinements. The names are part of the saved format."""
+
+    steps: int
+    tolerance: float
+    budget: float
+    hidden_payoff: float
+    seed: int
+    policy_only: bool  # no uncontrolled paths were trained on
+
+
+class Surface(Function):
+    def __init__(self, critic: Critic, footprint: Footprint | None, region: Box | None, refining: Refining) -> None:
+        super().__init__(critic.problem, critic.scales, footprint, region)
+        self.critic, self.refining = critic.bound_to(self.problem).requires_grad_(False), refining
+        self.can_save = not isinstance(critic, FunctionCritic)
+
+    @cached_property
+    def _precise(self) -> Critic:
+        return self.critic.bound_to(self.problem.precise())
+
+    def read(self, t: Tensor, x: Tensor) -> Reading:
+        return self.critic(t, x)
+
+    def _read_precisely(self, t: Tensor, x: Tensor, pulled_back: bool) -> tuple[Tensor, Tensor]:
+        problem, (value, gradient, _) = self._precise.problem, self._precise.differentiate(t, x)
+        if (final := (t == problem.horizon)[:, None]).any():
+            payoff, slope = problem.payoff(x)
+            value, gradient = torch.where(final, payoff, value), torch.where(final[..., None], slope, gradient)
+        return value, problem.pull_back(t, x, gradient) if pulled_back else gradient
+
+    def trained_under(self) -> Policy[Decision]:
+        return training_policy(self.critic, SHARES * self.refining.policy_only)
+
+    def _start(self, t: float, x: Tensor, stream: int, seed: int | None) -> tuple[Critic, Tensor, Noise]:
+        """The noise is keyed by the point too, so that errors at different points are independent."""
+        seed = self.refining.seed if seed is None else seed
+        require_count("seed", seed, least=0, most=2**63)
+        self.require_unchanged()
+        place = int.from_bytes(hashlib.sha256(repr((t, x.tolist())).encode()).digest()[:8])
+        point = x.to(self.problem.dtype)
+        critic = confirmed(self.critic, t, point, self.refining.steps)
+        return critic, point, Noise(self.problem.device, int(seed), stream, place)
+
+    @isolated()
+    def refine(self, x: Any, t: float | None, tolerance: float | None, seed: int | None = None) -> Estimate:
+        (time, x), refining = read_point(self.problem, t, x), self.refining
+        wanted = Tolerance(refining.tolerance if tolerance is None else tolerance)
+        if time >= self.problem.horizon:
+            return Estimate(float(self.evaluate(t, x[None]).u), 0.0, message="This is g itself.")
+        with limited_threads(self.problem):
+            critic, point, noise = self._start(time, x, _VALUE_STREAM, seed)
+            correction = Correction(critic, time, point, refining.steps, wanted, refining.hidden_payoff, noise)
+            correction.first_look()
+            while correction.improve(0.0, _BUDGET_SHARE * refining.budget):
+                pass
+        return correction.estimate()
+
+    @isolated()
+    def refine_gradient(self, x: Any, t: float | None, paths: int, seed: int | None = None) -> tuple[Tensor, Tensor]:
+        time, x = read_point(self.problem, t, x)
+        require_count("paths", paths)
+        if time >= self.problem.horizon:
+            raise InputError(f"At t = {t:g} there is nothing to refine: solution.gradient gives that of g itself.")
+        with limited_threads(self.problem):
+            critic, point, noise = self._start(time, x, _GRADIENT_STREAM, seed)
+            gradient, error = corrected_gradient(critic, time, point, self.refining.steps, paths, noise)
+        return gradient.cpu(), QUANTILE * error.cpu()
+
+    def pack(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        if not self.can_save or self.footprint is None:
+            raise InputError("This solution cannot be saved: its function is yours, and saved files hold no code.")
+        content, tensors = pack_critic(self.critic, self.fingerprint)
+        tensors |= nest("coverage", vars(self.footprint))
+        if self.region is not None:
+            tensors |= nest("region", vars(self.region))
+        return {"critic": content, "surface": asdict(self.refining)}, tensors
+
+
+def unpack_surface(problem: Problem, content: dict[str, Any], tensors: dict[str, Tensor], network: Any) -> Surface:
+    critic, region = unpack_critic(problem, content["critic"], tensors, network), unnest("region", tensors)
+    footprint = Footprint(**{name: item.to(problem.device) for name, item in unnest("coverage", tensors).items()})
+    return Surface(critic, footprint, Box(**region) if region else None, Refining(**content["surface"]))

@@ -1,0 +1,83 @@
+"""Train a published model and report its own read-out, as its paper does."""
+
+import math
+import statistics
+from dataclasses import replace
+
+import torch
+
+from bsde_rl.errors import Divergence
+from bsde_rl.history import Event
+from bsde_rl.methods.job import Job
+from bsde_rl.methods.published import PublishedMethod
+from bsde_rl.methods.published.actor import Actor
+from bsde_rl.methods.published.loss import clipped_square, mismatch, start_without_actor, terminal_losses
+from bsde_rl.methods.training.loop import tenfold_cuts, train
+from bsde_rl.paths.footprint import survey_footprint
+from bsde_rl.paths.rollout import idle, paths_from_x0
+from bsde_rl.problem.fingerprint import Scales
+from bsde_rl.sampling.estimate import Estimate, failure
+from bsde_rl.solution import Solution
+
+_HELD_OUT_PATHS, _WEIGHTS, _TRAINING, _FOOTPRINT = range(4)
+_HELD_OUT = 256
+_DIVERGED = 10  # times the untrained loss
+
+
+def _still_drifting(events: list[Event], noise_floor: float) -> bool:
+    """Whether the read-out moved, between the last two tenths of training, by more than it wobbles."""
+    values = [event.value for event in events if event.value is not None]
+    span = max(2, len(values) // 10)
+    if len(values) < 2 * span:
+        return True
+    before, last = values[-2 * span : -span], values[-span:]
+    move = abs(statistics.fmean(last) - statistics.fmean(before))
+    return move > max(5e-3 * abs(last[-1]), noise_floor, 1.5 * statistics.stdev(last))
+
+
+def solve_published(job: Job, settings: PublishedMethod) -> Solution:
+    problem = replace(job.problem, dtype=torch.float32)
+    held_out = paths_from_x0(problem, job.steps, _HELD_OUT, job.noise(_HELD_OUT_PATHS))
+    no_actor = torch.zeros_like(held_out.dw[:, 0])
+    plain_start = start_without_actor(problem, held_out)
+    plain_loss = clipped_square(mismatch(problem, held_out, plain_start, no_actor), settings.clip).item()
+    model = settings.networks(problem, held_out.grid, plain_start.item(), job.noise(_WEIGHTS))
+    size = sum(weight.numel() for weight in model.parameters())
+
+    def held_out_loss(with_actor: bool = True) -> float:
+        model.eval()
+        z = model(held_out) if with_actor else no_actor
+        loss = clipped_square(mismatch(problem, held_out, model.start(), z), settings.clip).item()
+        model.train()
+        return loss
+
+    untrained = max(held_out_loss(), held_out_loss(with_actor=False))
+    batches = terminal_losses(problem, model, job.steps, settings.batch, settings.clip, job.noise(_TRAINING))
+    schedule, best, best_at = tenfold_cuts(settings.rate_cuts), math.inf, 0
+    try:
+        for done, loss in train(model, batches, settings.iterations, job.optimizer, settings.learning_rate, schedule):
+            job.history.training(done, settings.iterations, loss, model.start().item())
+            if settings.patience is not None:
+                best, best_at = min((best, best_at), (held_out_loss(), done))
+                if done - best_at >= settings.patience:
+                    break
+        final = {"held_out": held_out_loss(), "without_actor": held_out_loss(with_actor=False)}
+        if not (math.isfinite(sum(final.values())) and min(loss, final["held_out"]) <= _DIVERGED * untrained):
+            raise Divergence(f"training diverged, to a held-out loss of {final['held_out']:.3g}")
+    except Divergence as cause:
+        return job.solution(failure(f"{cause}. Lower the learning rate"), parameters=size)
+
+    value, doubt = model.eval().start().item(), ""
+    if _still_drifting(job.history.events, 0.02 * plain_loss**0.5):
+        doubt = " It was still drifting when training ended: raise model.iterations."
+    elif final["held_out"] > 3 * plain_loss and abs(value - plain_start.item()) > plain_loss**0.5:
+        doubt = " It is stuck where a constant with no actor fits far better: raise model.iterations."
+    message = f"This is the network's own read-out, and it has no error bar.{doubt}"
+    spread, payoff = held_out.x.flatten(0, 2).std(0), problem.terminal(held_out.x[-1])
+    scales = Scales(problem.x0, torch.where(spread > 0, spread, 1.0), model.start(), payoff.std())
+    footprint = survey_footprint(problem, None, job.steps, scales.spread, job.noise(_FOOTPRINT), idle)
+    estimate, actor = (
+        Estimate(value, None, "inaccurate" if doubt else "ok", message),
+        Actor(problem, model, scales, footprint),
+    )
+    return job.solution(estimate, actor, network_value=value, parameters=size, losses=final)

@@ -1,0 +1,1 @@
+"""The optimisation loop and its optimisers, which every model with a network shares."""

@@ -1,0 +1,1 @@
+"""Time grids, noise, schemes, and the one loop that steps paths."""

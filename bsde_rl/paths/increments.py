@@ -1,0 +1,68 @@
+"""The randomness of a step. Only this file knows what it consists of."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from bsde_rl.noise import Noise
+from bsde_rl.paths.grid import Grid
+from bsde_rl.problem.problem import Problem
+
+
+@dataclass(frozen=True)
+class Increment:
+    """Of one step, (groups, rows, noise_dim), or of all steps with their axis in front."""
+
+    dw: Tensor
+
+    def __getitem__(self, index: int | slice | tuple[slice, ...]) -> "Increment":
+        return Increment(self.dw[index])
+
+    def __iter__(self) -> Iterator["Increment"]:
+        return map(Increment, self.dw)
+
+    def merge(self, following: "Increment") -> "Increment":
+        """That of the two steps taken as one."""
+        return Increment(self.dw + following.dw)
+
+    def mirror(self) -> "Increment":
+        """Twice the rows: these, and their mirror images."""
+        return Increment(torch.cat([self.dw, -self.dw], -2))
+
+    def tile(self, copies: int) -> "Increment":
+        """For this many blocks of rows that share their noise."""
+        return self if copies == 1 else Increment(self.dw.tile(copies, 1))
+
+    def widen(self, reach: Tensor | float) -> "Increment":
+        """For scouts, which go this many times as far as real paths."""
+        return Increment(self.dw * reach)
+
+
+def draw(problem: Problem, dt: Tensor, rows: int, noise: Noise) -> Increment:
+    """For one step's dt, or for a whole grid's."""
+    normal = noise.normal(*dt.shape, rows, problem.noise_dim, dtype=problem.dtype)
+    return Increment(normal.mul_(problem.column(dt.sqrt())))
+
+
+def stream(problem: Problem, grid: Grid, rows: int, noise: Noise, copies: int = 1) -> Iterator[Increment]:
+    """One step at a time, so that memory does not grow with the grid."""
+    return (draw(problem, dt, rows // copies, noise).tile(copies) for dt in grid.dt)
+
+
+def couple(increments: Iterator[Increment]) -> tuple[Iterator[Increment], Iterator[Increment]]:
+    """The same noise for a grid and for one half as fine, which must follow two steps behind."""
+    waiting: deque[Increment] = deque()
+
+    def fine() -> Iterator[Increment]:
+        for increment in increments:
+            waiting.append(increment)
+            yield increment
+
+    def coarse() -> Iterator[Increment]:
+        while True:
+            yield waiting.popleft().merge(waiting.popleft())
+
+    return fine(), coarse()

@@ -1,0 +1,1 @@
+"""The equation as users write it, and bound to a device and a float type."""

@@ -1,0 +1,60 @@
+"""Work is counted rather than timed, so that a seed gives one result. A unit is about a second on one core."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_OPERATION = 2.5e-6  # to start one
+_NUMBER = 4e-10  # to write one, with its arithmetic
+_PRODUCT = 2.5e-11  # one multiplication and addition in a product of matrices
+_PRODUCTS = ("matmul", "mm", "bmm", "addmm", "baddbmm", "linear", "einsum", "solve", "cdist")
+_ROWS = (8, 16)
+
+
+class Cost(NamedTuple):
+    """Of one step of a batch of paths."""
+
+    per_step: float
+    per_row: float
+
+    def __call__(self, rows: int, steps: float) -> float:
+        return steps * (self.per_step + rows * self.per_row)
+
+    def plus(self, other: "Cost", times: float = 1.0) -> "Cost":
+        return Cost(self.per_step + times * other.per_step, self.per_row + times * other.per_row)
+
+
+class _Counter(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.work = 0.0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        output = result[0] if isinstance(result, tuple) and result else result
+        if isinstance(output, Tensor):
+            self.work += _OPERATION
+            inputs = [item for item in args if isinstance(item, Tensor)]
+            if output._base is None:  # a view costs nothing more
+                self.work += _NUMBER * max(item.numel() for item in (output, *inputs[:1]))
+            name = getattr(func, "__name__", "").strip("_")
+            if name in _PRODUCTS and len(inputs) > 1:
+                # An (n, k) by (k, m) product has n k m terms: the root of the product of the three sizes.
+                left, right = inputs[:2] if name == "linear" else inputs[-2:]
+                self.work += _PRODUCT * (left.numel() * right.numel() * output.numel()) ** 0.5
+        return result
+
+
+def count_cost(call: Callable[[int], object]) -> Cost:
+    """Of a function of the number of rows, from the torch operations that it makes."""
+    works = []
+    for rows in _ROWS:
+        with _Counter() as counter:
+            call(rows)
+        works.append(counter.work)
+    per_row = max(works[1] - works[0], 0.0) / (_ROWS[1] - _ROWS[0])
+    return Cost(max(works[0] - _ROWS[0] * per_row, 0.0), per_row)

@@ -1,0 +1,63 @@
+"""Where paths start: one point, or a whole box at any time."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from bsde_rl.errors import InputError
+from bsde_rl.noise import Noise
+from bsde_rl.problem.arrays import as_float64
+from bsde_rl.problem.problem import Problem
+
+_ROUNDING = 1e-6  # a corner given in float32 is still inside
+_SPREAD_SHARE = 0.5  # of the starts are scaled and shifted as a whole
+_X0_SHARE = 0.03  # of the starts are x0 itself, where the value is reported
+_LATEST_START = 0.99  # of the horizon, so that no step is empty
+
+
+class Box:
+    """All x with lower <= x <= upper. A single number stands for every coordinate."""
+
+    def __init__(self, lower: Tensor | Sequence[float] | float, upper: Tensor | Sequence[float] | float) -> None:
+        if lower is None or upper is None:
+            raise InputError("A region needs a lower and an upper end.")
+        ends = torch.atleast_1d(as_float64("A region's lower end", lower), as_float64("A region's upper end", upper))
+        try:
+            self.lower, self.upper = torch.broadcast_tensors(*ends)
+        except RuntimeError as error:
+            raise InputError(f"A region needs a lower and an upper end of one length: {error}") from error
+        if self.lower.ndim != 1 or not (self.upper - self.lower).isfinite().all() or (self.lower > self.upper).any():
+            raise InputError("The ends of a region must be finite vectors, with lower <= upper in every coordinate.")
+
+    def in_dimension(self, dim: int) -> "Box":
+        if len(self.lower) not in (1, dim):
+            raise InputError(f"The region has {len(self.lower)} coordinates, but the equation has d = {dim}.")
+        return Box(self.lower.expand(dim), self.upper.expand(dim))
+
+    def __repr__(self) -> str:
+        return f"Box({self.lower.tolist()}, {self.upper.tolist()})"
+
+    def contains(self, x: Tensor) -> Tensor:
+        lower, upper = self.lower.to(x), self.upper.to(x)
+        rounding = _ROUNDING * torch.maximum(lower.abs(), upper.abs())
+        return ((x >= lower - rounding) & (x <= upper + rounding)).all(-1)
+
+    def place(self, position: Tensor) -> Tensor:
+        """The points at these positions in [-1, 1]^d."""
+        return torch.lerp(self.lower.to(position), self.upper.to(position), (position + 1) / 2)
+
+
+def starts(problem: Problem, region: Box | None, groups: int, rows: int, noise: Noise) -> tuple[Tensor, Tensor]:
+    """Starting times (groups,) and points (groups, rows, d) for training."""
+    if region is None:
+        return problem.x0.new_zeros(groups, dtype=torch.float64), problem.x0.expand(groups, rows, -1)
+    position = 2 * noise.uniform(groups, rows, problem.dim) - 1
+    # In high dimension uniform points lie on a thin shell, and users ask about the centre, the corners and the
+    # diagonal too. So some of the points are scaled and shifted as a whole.
+    size, shift, choice = noise.uniform(3, groups, rows, 1)
+    spread = position * size.square() * 3 + (2 * shift - 1) ** 3 * 1.2
+    x = region.place(torch.where(choice < 1 - _SPREAD_SHARE, position, spread.clamp(-1, 1))).to(problem.dtype)
+    x = torch.where(choice < _X0_SHARE, problem.x0, x)
+    t = (2 * noise.uniform(groups) - 1).clamp(0, _LATEST_START) * problem.horizon  # half of them start at t = 0
+    return t, x

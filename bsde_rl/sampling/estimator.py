@@ -1,0 +1,117 @@
+"""Add up the terms of an error bar, and shrink the cheapest until the tolerance is met."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from bsde_rl.margins import UNSETTLED
+from bsde_rl.sampling.estimate import Estimate, Tolerance, failure
+from bsde_rl.sampling.multilevel import Multilevel
+from bsde_rl.sampling.terms import MOST_GRIDS, Discretisation, ErrorTerm, Outlook, Sampling
+
+_UNSTABLE_GRIDS = 4  # if this many are not finite, no coarse grid's instability is the cause
+_WORTH_A_TRIAL = 10  # times the work of trying a finer grid
+_CHEAPER = 0.9  # of the work: a smaller gain may be noise
+_NEARLY = 0.8  # of the least work, since a plan is met only roughly
+
+
+class Estimator:
+    """`survey` takes a first look, and each `improve` goes one round further."""
+
+    def __init__(
+        self, ladder: Multilevel, tolerance: Tolerance, terms: Sequence[ErrorTerm], hidden_payoff: float = 0.0
+    ) -> None:
+        self.ladder, self.tolerance, self.sampling = ladder, tolerance, Sampling(ladder, hidden_payoff)
+        self.terms = [self.sampling, Discretisation(ladder), *terms]
+
+    def state(self) -> dict[str, Any]:
+        return {"ladder": self.ladder.state()} | {term.name: term.state() for term in self.terms}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.ladder.restore(state["ladder"])
+        for term in self.terms:
+            term.restore(state[term.name])
+
+    @property
+    def work(self) -> float:
+        return self.ladder.work + sum(term.work for term in self.terms)
+
+    @property
+    def value(self) -> float:
+        return self.ladder.value + sum(term.shift for term in self.terms)
+
+    @property
+    def target(self) -> float:
+        return self.tolerance.target(self.value, self.ladder.payoff_size)
+
+    @property
+    def error(self) -> float:
+        error = sum(term.bound for term in self.terms)
+        return error if math.isfinite(error + self.value) else math.inf
+
+    def survey(self, coarsest: int) -> None:
+        ladder = self.ladder
+        ladder.start(coarsest)
+        # Two grids are left for the bias to ask for.
+        while len(ladder.levels) < MOST_GRIDS - 2 and (
+            ladder.resolving_steps > ladder.levels[-1].steps or not math.isfinite(ladder.bias())
+        ):
+            if len(ladder.levels) > _UNSTABLE_GRIDS and math.isinf(ladder.levels[-1].plain.variance):
+                break
+            ladder.refine()
+        if math.isfinite(ladder.levels[-1].plain.variance):
+            for term in self.terms:
+                term.survey()
+            self._try_finer_grids()
+
+    def _try_finer_grids(self) -> None:
+        """Noise falls on finer grids, at times by so much that they are cheaper."""
+        ladder = self.ladder
+        for change in (ladder.refine, ladder.refine_base, ladder.refine_base, ladder.refine_base):
+            before, levels = ladder.work_left(ladder.plan(self.target / 2)), list(ladder.levels)
+            if not _WORTH_A_TRIAL * ladder.refinement_work < before < math.inf:
+                return
+            change()
+            if not ladder.work_left(ladder.plan(self.target / 2)) < _CHEAPER * before:
+                ladder.levels = levels
+                if change != ladder.refine:
+                    return
+
+    def sampling_work(self) -> float:
+        """The work that sampling is expected to need still."""
+        if math.isinf(self.error):
+            return math.inf
+        return self.ladder.work_left(self.sampling.plan(self.target, sum(term.lasting for term in self.terms)))
+
+    def improve(self, least_work: float, most_work: float) -> bool:
+        """False when there is nothing useful left to do."""
+        if math.isinf(self.error) or self.work >= most_work:
+            return False
+        outlook = Outlook(
+            self.target,
+            max(self.target, *(term.floor for term in self.terms)),
+            self.error,
+            self.sampling.bound,
+            sum(term.lasting for term in self.terms),
+            self.work,
+            most_work - self.work,
+            least_work,
+        )
+        if outlook.met and self.work >= _NEARLY * least_work:
+            return False
+        if offers := [offer for term in self.terms if (offer := term.offer(outlook))]:
+            min(offers, key=lambda offer: offer.work).begin()
+        return self.work > outlook.work
+
+    def estimate(self) -> Estimate:
+        if math.isinf(self.error):
+            return failure(
+                "paths under the learned policy met NaN or infinity. The solution may blow up before t = 0, or the "
+                "driver may be undefined for some y or z: shorten the horizon, or clamp inside the driver"
+            )
+        remedy, size = max(self.terms, key=lambda term: term.bound).remedy, self.ladder.payoff_size
+        estimate = self.tolerance.judge(self.value, {term.name: term.bound for term in self.terms}, size, remedy)
+        biases = sum(term.bound for term in self.terms if term.from_series)
+        if estimate.status != "ok" and biases > UNSETTLED * max(abs(self.value), size):
+            return failure(f"the estimate did not settle, as when a solution blows up before t = 0. {remedy[:-1]}")
+        return estimate

@@ -1,0 +1,163 @@
+"""The parts of an error bar. Each knows its bound, what it would cost to shrink, and what to advise."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+
+from bsde_rl.margins import QUANTILE, ROUNDING, SAMPLING_SHARE, SIGNIFICANT, UNSEEN
+from bsde_rl.sampling.multilevel import Multilevel, Plan
+
+MOST_GRIDS = 9
+NEGLIGIBLE = 0.15  # of the goal: a part this small is left alone
+_BIAS_SHARE = 0.35  # of the goal, for all biases together; the rest is for sampling
+_MINOR = 0.25  # of the error: shrinking a part below this share changes little
+_ROUND = 8.0  # the most work between two looks at the error, and so between two checkpoints
+
+
+class Outlook(NamedTuple):
+    """What a term needs to know of the whole."""
+
+    target: float
+    goal: float  # the target, or a part that nothing can shrink if that is larger
+    error: float
+    sampling: float  # its part of the error
+    lasting: float  # the parts that more paths on these grids will not remove
+    work: float  # done
+    work_left: float
+    least_work: float  # worth doing even when the tolerance is met
+
+    @property
+    def met(self) -> bool:
+        return self.error <= self.target and self.sampling <= SAMPLING_SHARE * self.target
+
+    @property
+    def beyond_sampling(self) -> bool:
+        return self.sampling < _MINOR * self.error and self.error - self.sampling > self.target
+
+
+class Offer(NamedTuple):
+    work: float  # to bring the term within its share
+    begin: Callable[[], None]  # does one round of that
+
+
+class ErrorTerm(ABC):
+    name: ClassVar[str]
+    remedy: str
+    from_series: ClassVar[bool] = False  # its bound holds only if a series converges
+
+    @property
+    @abstractmethod
+    def bound(self) -> float: ...
+
+    @property
+    def shift(self) -> float:
+        """What the term adds to the value."""
+        return 0.0
+
+    @property
+    def floor(self) -> float:
+        """The part of the bound that no offer can remove."""
+        return 0.0
+
+    @property
+    def lasting(self) -> float:
+        """The part of the bound that more samples are unlikely to remove."""
+        return self.floor
+
+    @property
+    def work(self) -> float:
+        """Done by the term itself, apart from the grids."""
+        return 0.0
+
+    def survey(self) -> None:  # noqa: B027 (most terms need no samples of their own)
+        """Take a first look."""
+
+    def offer(self, outlook: Outlook) -> Offer | None:
+        return None
+
+    def state(self) -> Any:
+        return None
+
+    def restore(self, state: Any) -> None:  # noqa: B027
+        """From a checkpoint."""
+
+
+@dataclass
+class Sampling(ErrorTerm):
+    name = "sampling"
+    remedy = "Sampling noise dominates: raise model.budget or the tolerance."
+
+    ladder: Multilevel
+    hidden_payoff: float = 0.0  # where g was the same on all of the pilot's paths: how much it changes further out
+
+    @property
+    def bound(self) -> float:
+        return QUANTILE * self.ladder.standard_error + UNSEEN * self.hidden_payoff / self.ladder.levels[0].plain.count
+
+    def plan(self, target: float, lasting: float) -> Plan:
+        """Aim a little inside the room that the other terms leave, so that one round is enough."""
+        room = max(target - lasting, target / 3)
+        return self.ladder.plan(min(0.9 * room, 0.95 * SAMPLING_SHARE * target) / QUANTILE)
+
+    def offer(self, outlook: Outlook) -> Offer | None:
+        ladder = self.ladder
+        if outlook.met:
+            plan = ladder.plan_for_work(outlook.least_work)
+            return Offer(math.inf, lambda: ladder.follow(plan, outlook.work_left))
+        if outlook.beyond_sampling:
+            return None
+        plan = self.plan(outlook.target, outlook.lasting)
+        if not 0.1 * outlook.work < ladder.work_left(plan) < math.inf:
+            # The bound on the bias is noisy too, and the last two differences are what sharpen it.
+            extra = ladder.levels[-2:] if ladder.bias() > self.bound / 2 else []
+            plan = [(level, (1.6 if level in extra else 1.15) * level.plain.count) for level, _ in plan]
+        most = min(outlook.work_left, _ROUND, max(3 * outlook.work, 0.5))
+        return Offer(math.inf, lambda: ladder.follow(plan, most))  # last, since the others change its plan
+
+
+@dataclass
+class Discretisation(ErrorTerm):
+    name = "discretisation"
+    remedy = "The time step dominates: raise N or model.budget, or give the equation an exact_step."
+    from_series = True
+
+    ladder: Multilevel
+
+    @property
+    def bound(self) -> float:
+        return self.ladder.bias()
+
+    @property
+    def lasting(self) -> float:
+        return self.ladder.bias(doubt=SIGNIFICANT)
+
+    def offer(self, outlook: Outlook) -> Offer | None:
+        ladder, clear = self.ladder, self.lasting
+        if len(ladder.levels) >= MOST_GRIDS or ladder.refinement_work >= outlook.work_left:
+            return None
+        others = outlook.lasting - clear
+        too_large = clear > max(_BIAS_SHARE * outlook.goal - others, NEGLIGIBLE * outlook.goal)
+        worth_polishing = outlook.met and clear > 0.3 * outlook.sampling and outlook.work < outlook.least_work / 2
+        last_hope = outlook.beyond_sampling and self.bound > _MINOR * outlook.error
+        return Offer(ladder.refinement_work, ladder.refine) if too_large or worth_polishing or last_hope else None
+
+
+@dataclass
+class Rounding(ErrorTerm):
+    name = "rounding"
+    remedy = "Rounding dominates: raise the tolerance."
+
+    ladder: Multilevel
+    dtype: torch.dtype
+
+    @property
+    def bound(self) -> float:
+        return ROUNDING * torch.finfo(self.dtype).eps * max(abs(self.ladder.value), self.ladder.payoff_size)
+
+    @property
+    def floor(self) -> float:
+        return self.bound

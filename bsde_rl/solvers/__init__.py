@@ -1,1 +1,0 @@
-"""What each model does between an equation and a solution."""

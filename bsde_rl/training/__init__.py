@@ -1,1 +1,0 @@
-"""The optimisation loop, its optimisers and its losses."""

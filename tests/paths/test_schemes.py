@@ -1,0 +1,85 @@
+import itertools
+import math
+
+import pytest
+import torch
+
+from benchmarks.formula import Formula
+from bsde_rl import Discretization
+from bsde_rl.checks.prepare import prepare
+from bsde_rl.noise import Noise
+from bsde_rl.paths.grid import make_grid
+from bsde_rl.paths.increments import Increment, couple, draw, stream
+from bsde_rl.paths.rollout import Decision, rollout, simulate
+from bsde_rl.paths.schemes import AdditiveHeun, Euler, Exact, Heun, Platen, scheme_for
+
+CPU = torch.device("cpu")
+LOGNORMAL = {"drift": lambda t, x: 0.5 * x, "diffuse": lambda t, x, dw: 0.6 * x * dw}
+HORIZON = 0.25
+SQUARE = math.exp(1.36 * HORIZON)  # the mean of x^2 at the horizon
+
+
+def equation(noise_dim=1, **methods):
+    return Formula([1.0], HORIZON, noise_dim, terminal=lambda x: x[:, 0] ** 2, **methods)
+
+
+def mean_on_a_tree(problem, steps):
+    """Every scheme gets the same noise: all paths of Gauss-Hermite's three points, which match five moments."""
+    grid, shape = make_grid(problem, steps), (steps, problem.noise_dim)
+    units = torch.tensor(list(itertools.product((-1.0, 0.0, 1.0), repeat=math.prod(shape))), dtype=torch.float64)
+    chances = (4 - 3 * units.abs()).div(6).prod(1)
+    dw = (3 * HORIZON / steps) ** 0.5 * units.view(-1, *shape).transpose(0, 1)[:, None]
+    return float(problem.terminal(simulate(problem, grid, problem.x0, Increment(dw)).x[-1])[0] @ chances)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "methods", "truth"),
+    [
+        (Euler, LOGNORMAL, SQUARE),
+        (Platen, LOGNORMAL, SQUARE),
+        (
+            Heun,
+            LOGNORMAL | {"noise_dim": 2, "diffuse": lambda t, x, dw: x * (0.36 * dw[:, :1] + 0.48 * dw[:, 1:])},
+            SQUARE,
+        ),
+        (AdditiveHeun, {"drift": lambda t, x: -x}, (1 + math.exp(-2 * HORIZON)) / 2),
+    ],
+)
+def test_each_scheme_has_the_weak_order_that_it_declares(scheme, methods, truth):
+    problem = prepare(equation(**methods), Discretization(euler=scheme is Euler))
+    assert type(scheme_for(problem)) is scheme
+    coarse, fine = (mean_on_a_tree(problem, steps) - truth for steps in (2, 4))
+    assert math.log2(coarse / fine) == pytest.approx(scheme.order, abs=0.15)
+    assert abs(scheme_for(problem).extrapolate(fine, coarse)) < 0.15 * abs(fine)
+
+
+def test_an_exact_step_ends_at_one_point_on_any_grid():
+    exact_step = lambda t, x, dt, dw: x * (0.32 * dt[:, None] + 0.6 * dw).exp()  # noqa: E731
+    problem = prepare(equation(**LOGNORMAL, exact_step=exact_step), Discretization())
+    grid = make_grid(problem, 2)
+    fine = draw(problem, grid.dt, 5, Noise(CPU, 0))
+    ends = [
+        simulate(problem, *case).x[-1]
+        for case in ((grid, problem.x0, fine), (grid.coarsen(), problem.x0, fine[:1].merge(fine[1:])))
+    ]
+    assert type(scheme_for(problem)) is Exact
+    torch.testing.assert_close(*ends)
+
+
+def test_coupled_streams_share_their_noise():
+    problem = prepare(equation(), Discretization())
+    fine, coarse = couple(stream(problem, make_grid(problem, 4), 6, Noise(CPU, 0), copies=2))
+    for _ in range(2):
+        first, second, both = next(fine).dw, next(fine).dw, next(coarse).dw
+        assert torch.equal(first + second, both)
+        assert torch.equal(both[:, :3], both[:, 3:])
+
+
+def test_a_tilt_moves_the_mean_and_a_push_does_not():
+    problem = prepare(equation(), Discretization())
+    grid, x = make_grid(problem, 4), problem.x0.repeat(1, 100_000, 1)
+    decision = Decision(tilt=torch.full_like(x, 2.0), push=torch.full_like(x, -1.0))
+    steps = list(rollout(problem, grid, x, stream(problem, grid, 100_000, Noise(CPU, 0)), lambda *_: decision))
+    weights = sum(step.log_likelihood for step in steps).exp()
+    assert steps[-1].end.mean().item() == pytest.approx(1 + HORIZON, abs=0.01)
+    assert (weights * steps[-1].end[..., 0]).mean().item() == pytest.approx(1 + 2 * HORIZON, abs=0.01)
