@@ -1,9 +1,12 @@
 """bsde-eval: a saved solution at each row of a table."""
 
 import argparse
+import os
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from bsde_rl.cli.exits import NOT_OK, clear_errors
 from bsde_rl.cli.sources import build_equation
@@ -11,6 +14,15 @@ from bsde_rl.errors import InputError
 from bsde_rl.files.atomic import replacing
 from bsde_rl.runs.record import read_record
 from bsde_rl.settings import DEVICE
+
+_RUN_FILES = (
+    *("solution.safetensors", "checkpoint.safetensors", "result.json", "job.json", "config.yaml", ".lock"),
+    *("history.csv", "convergence.png", "holdings.csv", "hedge.png"),
+)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -22,27 +34,64 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--tolerance", type=float, help="for --refine; by default the run's")
     parser.add_argument("--source", metavar="FILE.py:Class", help="your equation, for a run of pde=custom")
     parser.add_argument("--device", default=DEVICE)
+    table = parser.add_argument_group("how to read the points", "A column is a heading, or a position from 1.")
+    table.add_argument("--columns", type=_names, default=[], metavar="A,B,...", help="the coordinates, in order")
+    table.add_argument("--time-column", metavar="COLUMN", help="the time, in the horizon's units")
+    table.add_argument(
+        "--ignore", type=_names, action="extend", default=[], metavar="A,B,...", help="columns to leave out"
+    )
+    table.add_argument("--no-header", action="store_true", help="the first row of numbers is a point")
+    table.add_argument("--decimal", choices=("point", "comma"), help="the decimal mark, for numbers such as 1,040")
     return parser
+
+
+def _protect_inputs(options: argparse.Namespace) -> None:
+    inputs = {options.folder / name: "a file of the run" for name in _RUN_FILES}
+    if options.points.is_file():  # a terminal may be both read and written
+        inputs[options.points] = "the points"
+    if options.source:
+        inputs[Path(options.source.rpartition(":")[0]).expanduser()] = "the equation"
+    for path, role in inputs.items():
+        if os.path.realpath(path) == os.path.realpath(options.output) or _same_file(path, options.output):
+            raise InputError(f"--output would overwrite {role}, {path}. Choose another name.")
+
+
+def _same_file(first: Path, second: Path) -> bool:
+    return first.exists() and second.exists() and first.samefile(second)
+
+
+@contextmanager
+def _opened(path: Path | None) -> Iterator[BinaryIO]:
+    # Replacing the file that the shell opened as standard output would undo its >>.
+    if path is None or _same_file(path, Path("/dev/stdout")):
+        yield sys.stdout.buffer
+    else:
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            yield file
+
+
+def _tell(note: str) -> None:
+    print(f"Note: {note}", file=sys.stderr)
 
 
 def main() -> None:
     options = _parser().parse_args()
-    with clear_errors(), ExitStack() as stack:
+    with clear_errors():
+        from bsde_rl.files.points import Layout
         from bsde_rl.runs.evaluation import write_values  # torch is not needed for --help
         from bsde_rl.solution import load
 
-        if options.output and options.output.resolve() == options.points.resolve():
-            raise InputError(f"--output would overwrite the points in {options.points}.")
+        if options.output:
+            _protect_inputs(options)
         equation = None
         if options.source:
             record = read_record(options.folder) or {}
             pde = record.get("equation", {}) | {"name": "custom", "source": options.source}
             equation = build_equation(pde, record.get("d"))
         solution = load(options.folder, equation, options.device)
-        output = sys.stdout.buffer
-        if options.output:
-            output = stack.enter_context(stack.enter_context(replacing(options.output)).open("wb"))
-        counts = write_values(solution, options.points, output, options.refine, options.tolerance)
+        layout = Layout(options.columns, options.time_column, options.ignore, options.no_header, options.decimal)
+        with _opened(options.output) as output:
+            counts = write_values(solution, options.points, output, options.refine, options.tolerance, layout, _tell)
     if counts.uncovered:
         print(
             f"Warning: {counts.uncovered} of {counts.rows} rows lie outside what was trained, and have covered=false. "

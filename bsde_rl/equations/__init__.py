@@ -1,6 +1,5 @@
 """The built-in equations: `from bsde_rl.equations import HJB`. Each loads on first use."""
 
-from dataclasses import fields
 from importlib import import_module
 from typing import Any
 
@@ -27,7 +26,7 @@ def describe(equation: Any) -> dict[str, Any]:
     home, _, name = type(equation).__module__.rpartition(".")
     if home != __name__:
         return {"name": type(equation).__name__, "parameters": None}
-    return {"name": name, "parameters": {item.name: getattr(equation, item.name) for item in fields(equation)}}
+    return {"name": name, "parameters": equation.saved_parameters()}
 
 
 def rebuild(name: str, parameters: dict[str, Any] | None) -> Any:
@@ -36,4 +35,4 @@ def rebuild(name: str, parameters: dict[str, Any] | None) -> Any:
             f"This solution is for your own equation, {name}, and saved files never name code to run. Give the "
             f"equation: load(folder, equation={name}(...)) in Python, or --source FILE.py:{name} to bsde-eval."
         )
-    return built_in(name)(**parameters)
+    return built_in(name).from_parameters(parameters)

@@ -10,6 +10,10 @@ from bsde_rl.equations.benchmark import Benchmark, Lognormal, squared_length
 class Barenblatt(parameters.Barenblatt, Benchmark, Lognormal):
     growth = 0.0
 
+    def _set_up(self) -> None:
+        super()._set_up()
+        self.growth = type(self).growth  # the driver holds for this one alone, so it is not open to assignment
+
     def origin(self) -> Tensor:
         return 1 - torch.arange(self.dim) % 2 / 2
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from bsde_rl.core.equation import Equation
 from bsde_rl.equations.parameters import Parameters
+from bsde_rl.equations.parametric import Parametric
 from bsde_rl.errors import MOST_DIMENSIONS, require_count, require_number
 
 _POSITIVE = {"horizon", "lam", "spot", "volatility", "power"}
@@ -16,8 +17,8 @@ def squared_length(x: Tensor) -> Tensor:
     return (x * x).sum(-1)
 
 
-class Benchmark(Equation, Parameters):
-    def __post_init__(self) -> None:
+class Benchmark(Parametric, Parameters):
+    def _set_up(self) -> None:
         require_count("d", self.dim, most=MOST_DIMENSIONS)
         for item in fields(self):
             if item.type is float:

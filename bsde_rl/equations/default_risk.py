@@ -9,8 +9,8 @@ from bsde_rl.errors import require_number
 
 
 class DefaultRisk(parameters.DefaultRisk, Benchmark, Lognormal):
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def _set_up(self) -> None:
+        super()._set_up()
         require_number("pde.high_value", self.high_value, above=self.low_value)
 
     def origin(self) -> Tensor:

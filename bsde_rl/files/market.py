@@ -1,164 +1,162 @@
-"""A basket's two files: the assets and their correlations."""
+"""A basket's file of assets."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bsde_rl.errors import InputError
-from bsde_rl.files.table import Table
+from bsde_rl.files.header import Header, plain_name
+from bsde_rl.files.table import Row, Table
 
-MOST_ASSETS = 2000
-_MOST_VOLATILITY = 3.0
-_COLUMNS = ("ticker", "spot", "volatility", "weight", "dividend")
-_OTHER_NAMES = {"symbol": "ticker", "vol": "volatility", "div": "dividend", "dividend yield": "dividend"}
+MOST_ASSETS = 2000  # the correlations are a dense matrix
+# Beyond these, a fraction a year is more likely a percentage that lost its sign.
+MOST_USUAL = {"volatility": 3.0, "dividend": 0.5}
+_MOST_LEVERAGE = 10.0  # weights whose sizes add up to more are not fractions of a portfolio
+_HEADINGS = {
+    "ticker": r"tickers?|symbols?",
+    "spot": r"spots?( (usd|eur|gbp|jpy|chf|[$€£¥]))?",
+    "volatility": r"volatilit(y|ies)|vols?",
+    "weight": r"weights?",
+    "dividend": r"divs?|dividends?( yields?)?",
+}
+_OPTIONAL = ("weight", "dividend")
+_FIELDS = {"spot": "spots", "volatility": "volatilities", "weight": "weights", "dividend": "dividends"}
 
-Rows = Iterator[tuple[int, list[str]]]
-
-
-def _column_name(heading: str) -> str:
-    name = " ".join(re.sub(r"[_%()\[\]]", " ", heading.casefold()).split())
-    name = re.sub(r"ies$", "y", name).removesuffix("s")
-    return _OTHER_NAMES.get(name, name)
-
-
-def _asset_header(table: Table, rows: Rows) -> list[str]:
-    for line, cells in rows:
-        names = [_column_name(cell) for cell in cells]
-        if len(set(names) & set(_COLUMNS)) < 2:
-            continue
-        for column in _COLUMNS:
-            if names.count(column) > 1:
-                raise table.fault(line, f"the column {column} appears twice.")
-            if column in _COLUMNS[:3] and column not in names:
-                raise table.fault(line, f"the column {column} is missing.")
-        for name, cell in zip(names, cells, strict=True):
-            # Ignoring a misspelt optional column would change the price without a word.
-            if name not in _COLUMNS and re.search("^w(ei|ie|gt|t)|^div|yield", name):
-                raise table.fault(line, f"the column {cell!r} is unknown. Name it weight or dividend, or remove it.")
-        return cells
-    raise InputError(f"{table.path} has no header row with the columns ticker, spot and volatility.")
+Notes = dict[str, list[str]]  # what was ignored or assumed, by the field of the basket that it concerns
 
 
-def _asset_number(table: Table, line: int, heading: str, cell: str) -> float:
-    column = _column_name(heading)
-    number = table.number(cell, line, column)
-    if "%" in heading and "%" not in cell:
-        number /= 100
-    if (column == "spot" and (number <= 0 or "%" in cell)) or (column == "volatility" and number < 0):
-        raise table.fault(line, f"{cell!r} must be a positive number.", column)
-    if "%" not in cell + heading and abs(number) > {"volatility": _MOST_VOLATILITY, "dividend": 0.5}.get(
-        column, np.inf
-    ):
-        raise table.fault(line, f"{cell!r} would mean {number:.0%} a year. Write {number / 100:g} or {cell}%.", column)
-    return number
+def _role(heading: str) -> str | None:
+    return next((role for role, pattern in _HEADINGS.items() if re.fullmatch(pattern, plain_name(heading))), None)
 
 
-def read_assets(path: Path) -> dict[str, Any]:
-    table = Table(path)
-    rows = table.rows()
-    header = _asset_header(table, rows)
-    places = {_column_name(heading): index for index, heading in enumerate(header)}
-    tickers: list[str] = []
+def _header_row(table: Table, named: Mapping[str, str]) -> Row:
+    """The row that names the most columns."""
+    wanted = {name.casefold() for name in named.values()}
+
+    def known(row: Row) -> int:
+        return sum(cell.casefold() in wanted or _role(cell) is not None for cell in row.cells)
+
+    if not any(map(known, table.head)):
+        raise InputError(f"{table.path} has no header row with the columns ticker, spot and volatility.")
+    return max(table.head, key=known)
+
+
+def _roles(header: Header, named: Mapping[str, str], ignore: Sequence[str]) -> dict[str, int]:
+    """The place of each column that has a role."""
+    table, line = header.table, header.line
+    places = {role: header.find(name) for role, name in named.items()}
+    settled = [*places.values(), *{header.find(name) for name in ignore}]
+    if len(set(settled)) < len(settled):
+        raise table.fault(line, "pde.columns and pde.ignore name one column twice.")
+    for place in header.others(settled):
+        role = _role(header.headings[place])
+        if role and role not in named and places.setdefault(role, place) != place:
+            raise table.fault(line, f"the column {role} appears twice. Choose one with pde.columns.{role}=POSITION.")
+    for role in _HEADINGS:
+        if role not in places and role not in _OPTIONAL:
+            raise table.fault(line, f"the column {role} is missing. Name its heading with pde.columns.{role}=HEADING.")
+    empty = [role for role in _OPTIONAL if role not in places]
+    unknown = [place for place in header.others([*settled, *places.values()]) if header.holds_quantities(place)]
+    if empty and unknown:
+        uses = " or ".join(f'"pde.columns.{role}={header.name(unknown[0])!r}"' for role in empty)
+        ignored = ", ".join([*map(repr, ignore), header.names(unknown)])
+        raise table.fault(
+            line,
+            f"the column {header.name(unknown[0])!r} is unknown, and its numbers could be the {' or '.join(empty)}. "
+            f'Use it with {uses}, or leave out what is unknown with "pde.ignore=[{ignored}]".',
+        )
+    return places
+
+
+def _tickers(table: Table, cells: dict[int, str]) -> list[str]:
     seen: dict[str, int] = {}
-    numbers: dict[str, list[float]] = {column: [] for column in _COLUMNS[1:] if column in places}
-    for line, cells in rows:
-        if len(cells) > len(header):
-            raise table.fault(line, f"the row has {len(cells)} cells, but the header has {len(header)}.")
-        cells += [""] * (len(header) - len(cells))
-        ticker = cells[places["ticker"]]
+    for line, ticker in cells.items():
         if not ticker:
             raise table.fault(line, "the cell is empty.", "ticker")
         if seen.setdefault(ticker.casefold(), line) != line:
             raise table.fault(line, f"the ticker {ticker!r} is repeated from line {seen[ticker.casefold()]}.")
-        if len(tickers) == MOST_ASSETS:
-            raise table.fault(line, f"a basket may hold {MOST_ASSETS} assets at most.")
-        tickers.append(ticker)
-        for column, values in numbers.items():
-            values.append(_asset_number(table, line, header[places[column]], cells[places[column]]))
-    if not tickers:
-        raise InputError(f"{path} has a header but no assets.")
-    return {
-        "tickers": tickers,
-        "spots": numbers["spot"],
-        "volatilities": numbers["volatility"],
-        "weights": numbers.get("weight", [1 / len(tickers)] * len(tickers)),
-        "dividends": numbers.get("dividend", [0.0] * len(tickers)),
-    }
+    return list(cells.values())
 
 
-class _Labels:
-    """The tickers along one side of the matrix: each of the assets, once."""
-
-    def __init__(self, table: Table, tickers: list[str], side: str) -> None:
-        self.table, self.tickers, self.side = table, tickers, side
-        self.index = {ticker.casefold(): index for index, ticker in enumerate(tickers)}
-        self.seen: dict[int, int] = {}  # to the line
-
-    def place(self, label: str, line: int) -> int:
-        index = self.index.get(label.casefold())
-        if index is None:
-            raise self.table.fault(line, f"the ticker {label!r} is unknown: the assets file does not list it.")
-        if index in self.seen:
-            raise self.table.fault(line, f"the ticker {label!r} is repeated.")
-        self.seen[index] = line
-        return index
-
-    def require_all(self) -> None:
-        if missing := [ticker for index, ticker in enumerate(self.tickers) if index not in self.seen]:
-            raise InputError(f"{self.table.path}: the {self.side} for the ticker {missing[0]!r} is missing.")
-
-
-def read_correlation(path: Path, tickers: list[str]) -> list[list[float]]:
-    """The matrix in the order of these tickers. Either triangle is enough."""
-    table = Table(path)
-    rows, across, down = table.rows(), _Labels(table, tickers, "column"), _Labels(table, tickers, "row")
-    for line, cells in rows:
-        if any(cell.casefold() in across.index for cell in cells[len(tickers) > 1 :]):
-            corner = cells[0].casefold() not in across.index or len(cells) > len(tickers)
-            columns = [across.place(label, line) for label in cells[corner:]]
-            break
-    else:
-        raise InputError(f"{path} has no header row that names the assets' tickers, such as {tickers[0]!r}.")
-    across.require_all()
-    matrix = np.full((len(tickers), len(tickers)), np.nan)
-    for line, (label, *cells) in rows:
-        row = down.place(label, line)
-        if len(cells) > len(columns):
-            raise table.fault(line, f"the row has {len(cells)} numbers for {len(columns)} tickers.")
-        for column, cell in zip(columns, cells, strict=False):
-            if cell:
-                matrix[row, column] = number = table.number(cell, line, tickers[column])
-                if abs(number) > 1 + 1e-9 or (row == column and abs(number - 1) > 1e-6):
-                    rule = "1, on the diagonal" if row == column else "between -1 and 1"
-                    raise table.fault(line, f"{cell!r} must be {rule}.", tickers[column])
-    down.require_all()
-    return _complete(table, matrix, down)
-
-
-def _complete(table: Table, matrix: Any, down: _Labels) -> list[list[float]]:
-    def fault(row: int, column: int, cause: str) -> InputError:
-        return table.fault(down.seen[row], cause, down.tickers[column])
-
-    np.fill_diagonal(matrix, 1.0)
-    empty = np.isnan(matrix)
-    # In a triangle every pair is given once. Otherwise an empty cell is a slip.
-    triangle = not (~empty & ~empty.T)[np.triu_indices(len(matrix), 1)].any()
-    for row, column in np.argwhere(empty & empty.T if triangle else empty)[:1]:
-        raise fault(row, column, "the cell is missing.")
-    matrix = np.where(empty, matrix.T, matrix)
-    for row, column in np.argwhere(abs(matrix - matrix.T) > 1e-6)[:1]:
-        other = f"{matrix[column, row]:g} on line {down.seen[column]}"
-        raise fault(row, column, f"the matrix is not symmetric: {matrix[row, column]:g} here, but {other}.")
-    matrix = (matrix + matrix.T) / 2
-    levels, axes = np.linalg.eigh(matrix)
-    if levels[0] < -1e-6 * len(matrix) ** 0.5:
-        worst = ", ".join(down.tickers[index] for index in sorted(np.argsort(-abs(axes[:, 0]))[:3]))
-        raise InputError(
-            f"{table.path}: the matrix is not positive semi-definite (its smallest eigenvalue is {levels[0]:.3g}), "
-            f"so no assets can have these correlations. Look first at the rows of {worst}."
+def _means_percent(header: Header, role: str, heading: str, bare: list[float], percent: bool | None) -> bool:
+    """Whether numbers with no sign of their own are percentages. Spreadsheets keep fractions under a heading with %."""
+    if "%" not in heading or not any(bare):
+        return False
+    sizes = [abs(number) for number in bare]
+    if sum(sizes) > _MOST_LEVERAGE if role == "weight" else max(sizes) > MOST_USUAL[role]:
+        return True
+    if percent is None:
+        size = max(sizes)
+        raise header.table.fault(
+            header.line,
+            f"under {heading!r}, {size:g} may mean {size:g}% or {100 * size:g}%. "
+            "Give pde.percent=true for the first, or pde.percent=false for the second.",
         )
-    completed: list[list[float]] = matrix.tolist()
-    return completed
+    return percent
+
+
+def _numbers(header: Header, role: str, heading: str, cells: dict[int, str], percent: bool | None) -> list[float]:
+    table = header.table
+    numbers = {line: table.number(cell, line, role) for line, cell in cells.items()}
+    for line, number in numbers.items():
+        if role == "spot" and "%" in heading + cells[line]:
+            raise table.fault(line, "a spot must be a price, not a percentage.", role)
+        if (role == "spot" and number <= 0) or (role == "volatility" and number < 0):
+            raise table.fault(line, f"{cells[line]!r} must be a positive number.", role)
+    bare = {line: number for line, number in numbers.items() if "%" not in cells[line]}
+    if _means_percent(header, role, heading, list(bare.values()), percent):
+        return [number / 100 if line in bare else number for line, number in numbers.items()]
+    for line, number in bare.items():
+        if role in MOST_USUAL and abs(number) > MOST_USUAL[role]:
+            remedy = f"Write {number / 100:g} or {cells[line]}%."
+            raise table.fault(line, f"{cells[line]!r} would mean {number:.0%} a year. {remedy}", role)
+    return list(numbers.values())
+
+
+def read_assets(
+    path: Path,
+    columns: Mapping[str, str | int | None] | None = None,
+    ignore: Sequence[str | int] | str | int | None = None,
+    decimal: str | None = None,
+    percent: bool | None = None,
+) -> tuple[dict[str, Any], Notes]:
+    """The basket's fields. The options are those of `Basket.from_files`."""
+    if columns is not None and not (isinstance(columns, Mapping) and set(columns) <= set(_HEADINGS)):
+        raise InputError(f"pde.columns gives headings for {', '.join(_HEADINGS)}, so it cannot be {columns!r}.")
+    if percent not in (None, True, False):
+        raise InputError(f"pde.percent must be true or false, not {percent!r}.")
+    named = {role: str(name) for role, name in (columns or {}).items() if name is not None}
+    ignored = [ignore] if isinstance(ignore, str | int | float) else ignore or []
+
+    table = Table(path, decimal, "pde.decimal=")
+    top = _header_row(table, named)
+    rows = list(islice(table.rows(after=top.line), MOST_ASSETS + 1))
+    if not rows:
+        raise InputError(f"{path} has a header but no assets.")
+    if len(rows) > MOST_ASSETS:
+        raise table.fault(rows[-1].line, f"a basket may hold {MOST_ASSETS} assets at most.")
+    table.learn_decimal(rows)
+    header = Header(table, top.line, top.cells, rows)
+    places, width = _roles(header, named, [str(name) for name in ignored]), len(top.cells)
+    for row in rows:
+        if len(row.cells) > width:
+            raise table.fault(row.line, f"the row has {len(row.cells)} cells, but the header has {width}.")
+    padded = {row.line: row.cells + [""] * width for row in rows}
+
+    market: dict[str, Any] = {}
+    for role, place in places.items():
+        cells = {line: row[place] for line, row in padded.items()}
+        if role == "ticker":
+            market["tickers"] = _tickers(table, cells)
+        else:
+            market[_FIELDS[role]] = _numbers(header, role, header.headings[place], cells, percent)
+    notes = {"tickers": table.skip_titles(top.line, numbers_in_row=2) + header.note_ignored(places.values())}
+    if "weight" not in places:
+        market["weights"] = [1 / len(rows)] * len(rows)
+        notes["weights"] = [f"{path}: no weight column, so the assets have equal weights."]
+    if "dividend" not in places:
+        market["dividends"] = [0.0] * len(rows)
+        notes["dividends"] = [f"{path}: no dividend column, so the assets pay no dividends."]
+    return market, notes

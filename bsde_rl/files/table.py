@@ -1,144 +1,147 @@
-"""The one reader of users' tables: CSV files as people and spreadsheets save them."""
+"""The one reader of users' tables: CSV files as people and spreadsheets save them. A file is read once, in order."""
 
 import csv
-import io
-import math
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
-
-import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from bsde_rl.errors import InputError
+from bsde_rl.files.cells import decimal_marks, doubtful_mark, is_number, parse
 
-_HEAD_LINES = 60
-_CELLS_AT_ONCE = 500_000
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # three decimals, or thousands
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?")
-
-
-def _tidy(cell: str) -> str:
-    return " ".join(cell.replace("\N{MINUS SIGN}", "-").split()).removesuffix("%").strip()
+DECIMAL_MARKS = {"point": ".", "comma": ","}
+_SEPARATORS = ",;\t|"
+_HEAD_ROWS = 60  # room for titles, a header and enough numbers to show how they are written
+_SAMPLE_LENGTH = 2000  # characters of a line that are searched for those numbers; more would only slow a wide file
+_MOST_CELL_LINES = 100  # a quote that stays open for longer is a slip, not a note
 
 
-def _parse(text: str) -> float | None:
-    if not _EITHER.fullmatch(text) and (grouped := _GROUPED.fullmatch(text)):
-        text = text.replace(grouped[1], "")
-    text = text.replace(",", ".")
-    return float(text) if _PLAIN.fullmatch(text) and math.isfinite(float(text)) else None
+class Row(NamedTuple):
+    """A row that is not empty. Whatever the file's separator, `text` has tabs between its cells, and no quoting."""
+
+    line: int
+    text: str
+
+    @property
+    def cells(self) -> list[str]:
+        return [cell.strip() for cell in self.text.split("\t")]
 
 
-def is_number(cell: str) -> bool:
-    return _parse(_tidy(cell)) is not None
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield from ((number, line) for number, line in enumerate(file, 1) if line.strip(_SEPARATORS + " \n"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _separator(lines: list[str]) -> str:
+    """The mark that cuts the most text into numbers. Spaces separate only in lines that have no other mark."""
+
+    def numeric_length(mark: str) -> int:
+        rivals = _SEPARATORS if mark == " " else ""
+        cut = [line for line in lines if mark in line and not any(rival in line for rival in rivals)]
+        cells = [cell.strip(' "') for line in cut for cell in line.split(mark)]
+        return sum(len(cell) for cell in cells if is_number(cell))
+
+    if numeric_length(best := max(_SEPARATORS + " ", key=numeric_length)):
+        return best
+    return max(_SEPARATORS, key=lines[-1].count)
 
 
 class Table:
-    """A file's separator and decimal mark, found from its first lines, and its rows by line number."""
+    """`head` holds the first rows, and `rows()` goes once through all.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with self._open() as file:
-            lines = list(islice((line for line in file if line.strip(" ,;|\t\r\n")), _HEAD_LINES))
-        if not lines:
+    `decimal` is the user's word on the decimal mark, and `option` is how they would give it.
+    """
+
+    def __init__(self, path: Path, decimal: str | None = None, option: str = "") -> None:
+        if decimal is not None and decimal not in DECIMAL_MARKS:
+            raise InputError(f"The decimal mark is given as {option}point or {option}comma, not {decimal!r}.")
+        self.path, self._option = path, option
+        lines = _lines(path)
+        first = list(islice(lines, _HEAD_ROWS))
+        if not first:
             raise InputError(f"{path} is empty.")
-        unquoted = [re.sub(r'"[^"]*"', "q", line).strip(" \r\n") for line in lines]
-        marks = [mark for mark in "\t;|," if 2 * sum(mark in line for line in unquoted) >= len(lines)]
-        marks = [mark for mark in marks if mark in unquoted[-1]] or marks
-        self.separator = marks[0] if marks else " " if " " in unquoted[-1] else ","
-        cells = [_tidy(cell) for row in self._split(lines) for cell in row]
-        commas = [cell for cell in cells if "," in cell and "." not in cell.rpartition(",")[2] and is_number(cell)]
-        decimal_comma = any(self.separator == ";" or not _EITHER.fullmatch(cell) for cell in commas)
-        self.decimal = "," if decimal_comma else "."
+        self.separator = _separator([line[:_SAMPLE_LENGTH].strip(" \n") for _, line in first])
+        self._rest = self._split(chain(first, lines))
+        self.head = list(islice(self._rest, _HEAD_ROWS))
+        self._declared = decimal is not None
+        self.decimal = DECIMAL_MARKS[decimal] if decimal else None
+        self.learn_decimal(self.head)
 
-    @contextmanager
-    def _open(self) -> Iterator[TextIO]:
+    def learn_decimal(self, rows: list[Row]) -> None:
+        """Settle the decimal mark, if it is still open and these rows show it."""
+        if self.decimal is None:
+            samples = (row.text[:_SAMPLE_LENGTH].split("\t") for row in rows)
+            marks = decimal_marks(cell.strip() for sample in samples for cell in sample)
+            if len(marks) == 1:
+                self.decimal = marks.pop()
+            elif not marks and self.separator in ", ":  # where the comma is decimal, neither separates cells
+                self.decimal = "."
+
+    def _split(self, lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
+        for number, line in lines:
+            if '"' in line:
+                text = "\t".join(self._unquote(number, line, lines))
+            elif self.separator == " ":
+                text = "\t".join(line.split())
+            elif self.separator == "\t":
+                text = line
+            else:
+                text = line.replace("\t", " ").replace(self.separator, "\t")
+            if text := text.rstrip():
+                yield Row(number, text)
+
+    def _unquote(self, number: int, line: str, following: Iterator[tuple[int, str]]) -> list[str]:
+        """The cells of the row that starts with this line, which takes more lines while a quote is open."""
+        unclosed = 'a quote (") opens here and is not closed within its row. Close it, or remove it.'
+        lines = chain([line.removesuffix("\n") + "\n"], (more for _, more in islice(following, _MOST_CELL_LINES)))
+        end = "\0"  # reaches a cell only if the lines run out inside a quote
         try:
-            with self.path.open(encoding="utf-8-sig") as file:
-                yield file
-        except UnicodeDecodeError as error:
-            raise InputError(f"{self.path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-        except OSError as error:
-            raise InputError(f"Cannot read {self.path}: {error.strerror}.") from error
-        except (csv.Error, pd.errors.ParserError) as error:
-            raise InputError(f"{self.path} is not a CSV table: {error}") from error
+            cells = next(csv.reader(chain(lines, [end]), delimiter=self.separator, skipinitialspace=True))
+        except csv.Error as error:  # a cell of 128 KB
+            raise self.fault(number, unclosed) from error
+        if cells[-1].endswith(end):
+            raise self.fault(number, unclosed)
+        joined = "".join(cells)
+        if "\n" not in joined and "\t" not in joined:
+            return cells
+        for cell in cells:
+            # Two stray quotes make one cell of the rows between them.
+            inside = cell.replace("\n", self.separator).split(self.separator)
+            if "\n" in cell and len(inside) > len(cells) and any(is_number(part.strip()) for part in inside):
+                raise self.fault(number, unclosed)
+        return [" ".join(cell.split()) for cell in cells]
 
-    def _split(self, lines: list[str]) -> Iterator[list[str]]:
-        for line in lines:
-            yield next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
+    def rows(self, after: int = 0) -> Iterator[Row]:
+        """The rows below this line of the head."""
+        return chain((row for row in self.head if row.line > after), self._rest)
 
     def fault(self, line: int, cause: str, column: str | None = None) -> InputError:
-        return InputError(f"{self.path}, line {line}{f', column {column}' if column else ''}: {cause}")
+        place = f", column {column if column.isprintable() else repr(column)}" if column else ""
+        return InputError(f"{self.path}, line {line}{place}: {cause}")
 
     def number(self, cell: str, line: int, column: str) -> float:
-        text = _tidy(cell)
-        if not text:
-            raise self.fault(line, "the cell is empty.", column)
-        if _EITHER.fullmatch(text) and self.decimal not in text:
-            raise self.fault(line, f"{cell!r} may be a decimal or thousands. Write it with no thousands mark.", column)
-        number = _parse(text)
+        mark = doubtful_mark(cell)
+        if mark and mark != self.decimal:
+            if not self._declared:
+                remedy = f"Name the decimal mark: {self._option}point or {self._option}comma."
+                raise self.fault(line, f"{cell!r} may be a decimal or thousands. {remedy}", column)
+            cell = cell.replace(mark, "")
+        number = parse(cell)
         if number is None:
-            raise self.fault(line, f"{cell!r} is not a finite number.", column)
-        return number / 100 if cell.strip().endswith("%") else number
+            raise self.fault(line, f"{cell!r} is not a finite number." if cell else "the cell is empty.", column)
+        return number
 
-    def _blocks(self, after: int, numeric: bool) -> Iterator[pd.DataFrame]:
-        """The rows after this line that are not empty, indexed by line number."""
-        with self._open() as file:
-            numbered = islice(enumerate(file, 1), after, None)
-            size = _HEAD_LINES
-            while block := list(islice(numbered, size)):
-                lines = {number: line for number, line in block if line.strip(' ,;|"\t\r\n')}
-                if not lines:
-                    continue
-                width = 1 + max(line.count(self.separator) for line in lines.values())
-                size = max(_HEAD_LINES, _CELLS_AT_ONCE // width)
-                # Pandas reads plain numbers quickly. Any other cell stays text, for `number`.
-                frame = pd.read_csv(
-                    io.BytesIO("".join(lines.values()).encode()),
-                    sep=self.separator,
-                    header=None,
-                    names=range(width),
-                    dtype=None if numeric else str,
-                    decimal=self.decimal if self.separator != "," else ".",
-                    keep_default_na=False,
-                    skipinitialspace=True,
-                    low_memory=False,
-                )
-                if len(frame) != len(lines):
-                    raise self.fault(min(lines), "a quoted cell here or below runs over several lines.")
-                yield frame.set_axis(list(lines))
-
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not empty, as trimmed text with no empty cells at its end."""
-        for frame in self._blocks(0, numeric=False):
-            for line, row in zip(frame.index, frame.fillna("").to_numpy(), strict=True):
-                cells = [cell.strip() for cell in row]
-                while cells and not cells[-1]:
-                    cells.pop()
-                if cells:
-                    yield int(line), cells
-
-    def numbers(
-        self, after: int, columns: dict[int, str], width: int
-    ) -> Iterator[tuple[list[int], NDArray[np.float64]]]:
-        """Line numbers and these columns as numbers, a block at a time. No row may go beyond the width."""
-        for frame in self._blocks(after, numeric=True):
-            lines = frame.index.tolist()
-            for extra in range(width, frame.shape[1]):
-                if filled := [line for line, cell in zip(lines, frame[extra], strict=True) if str(cell).strip()]:
-                    raise self.fault(filled[0], f"the row has more than {width} cells.")
-            block = np.empty((len(frame), len(columns)))
-            for place, (index, name) in enumerate(columns.items()):
-                column = frame[index] if index in frame else pd.Series("", frame.index)
-                if column.dtype.kind in "fiu" and np.isfinite(values := column.to_numpy()).all():
-                    block[:, place] = values
-                else:
-                    block[:, place] = [
-                        self.number(str(cell), line, name) for line, cell in zip(lines, column, strict=True)
-                    ]
-            yield lines, block
+    def skip_titles(self, before: int, numbers_in_row: int) -> list[str]:
+        """Notes on the rows above this line, none of which may hold as many numbers as a row of data."""
+        titles = [row for row in self.head if row.line < before]
+        for row in titles:
+            numeric = [is_number(cell) for cell in row.cells if cell]
+            if all(numeric) or sum(numeric) >= numbers_in_row:
+                raise self.fault(row.line, f"this row of numbers is above the header, on line {before}. Move it below.")
+        lines = ", ".join(str(row.line) for row in titles)
+        return [f"{self.path}: skipped the text above the table, on line {lines}."] if titles else []

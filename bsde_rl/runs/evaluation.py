@@ -1,13 +1,15 @@
 """Stream a table of points through a solution."""
 
+import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-import polars as pl  # it writes floats about twenty times faster than pandas
+import polars as pl
 import torch
 
-from bsde_rl.files.points import read_points
+from bsde_rl.files.points import Layout, Points
 from bsde_rl.solution import Solution
 
 
@@ -18,11 +20,23 @@ class Counts:
     unrefined: int = 0
 
 
-def write_values(solution: Solution, points: Path, output: BinaryIO, refine: bool, tolerance: float | None) -> Counts:
+def write_values(
+    solution: Solution,
+    path: Path,
+    output: BinaryIO,
+    refine: bool,
+    tolerance: float | None,
+    layout: Layout | None = None,
+    tell: Callable[[str], None] = lambda note: None,
+) -> Counts:
+    """Write a row of CSV for each point. `tell` first receives each note on how the file was read."""
     problem, surface, counts = solution.problem, solution.trained, Counts()
     tickers = getattr(problem.equation, "tickers", None)
     names = [f"gradient_{name}" for name in tickers or range(1, problem.dim + 1)]
-    for t, x in read_points(points, problem.dim, problem.horizon, tickers):
+    points = Points(path, problem.dim, problem.horizon, tickers, layout)
+    for note in points.notes:
+        tell(note)
+    for t, x in points:
         u, gradient, covered = surface.evaluate(t[0] if (t == t[0]).all() else t, torch.from_numpy(x))
         frame = pl.DataFrame({"t": t, "u": u.numpy(), "covered": covered.numpy()})
         if refine:
@@ -32,9 +46,11 @@ def write_values(solution: Solution, points: Path, output: BinaryIO, refine: boo
                 for name in ("value", "error", "status")
             )
             counts.unrefined += sum(estimate.status != "ok" for estimate in estimates)
-        frame.hstack(pl.from_numpy(gradient.numpy(), names, orient="row")).write_csv(
-            output, include_header=not counts.rows
-        )
+        frame = frame.hstack(pl.from_numpy(gradient.numpy(), names, orient="row"))
+        text = io.BytesIO()  # given the file itself, polars reports a closed pipe or a full disk with no error number
+        frame.write_csv(text, include_header=not counts.rows)
+        output.write(text.getbuffer())
+        output.flush()
         counts.rows += len(frame)
         counts.uncovered += int((~covered).sum())
     return counts
