@@ -15,15 +15,17 @@ _FEWEST_DECIMALS = 2  # a figure such as 0.9 or 1 was chosen, not rounded from 0
 
 def _layout(table: Table, top: Row, rows: list[Row]) -> tuple[dict[str, int], dict[str, Row]]:
     """The place of each ticker's column, and each ticker's row, by the ticker in lower case."""
-    margin = min(len(row.text) - len(row.text.lstrip("\t")) for row in rows)  # empty columns at the left
-    labels = [row.text.split("\t", margin + 1)[margin].strip() for row in rows]
-    headings = [cell.casefold() for cell in top.cells]
-    corner = headings[margin] if margin < len(headings) else ""
+    headings, first = [cell.casefold() for cell in top.cells], rows[0].cells
+    filled = [place for place, cell in enumerate(first) if cell]
+    side = next((place for place in filled if first[place].casefold() in headings), filled[0])  # the rows' tickers
+    labels = ["".join(row.cells[side : side + 1]) for row in rows]
+    headings += [""] * (side + 1 - len(headings))
+    corner = headings[side]
     if corner and corner in map(str.casefold, labels) and headings.count(corner) == 1:  # R writes no corner cell
-        headings.insert(margin, "")
+        headings.insert(side, "")
     across: dict[str, int] = {}
     for place, heading in enumerate(headings):
-        if place > margin and heading and across.setdefault(heading, place) != place:
+        if place != side and heading and across.setdefault(heading, place) != place:
             raise table.fault(top.line, f"the ticker {heading.upper()!r} is repeated.")
     down: dict[str, Row] = {}
     for label, row in zip(labels, rows, strict=True):
@@ -32,7 +34,7 @@ def _layout(table: Table, top: Row, rows: list[Row]) -> tuple[dict[str, int], di
         if down.setdefault(label.casefold(), row) is not row:
             raise table.fault(row.line, f"the ticker {label!r} is repeated.")
         if (width := row.text.count("\t") + 1) > len(headings):
-            raise table.fault(row.line, f"the row has {width - margin - 1} numbers for {len(across)} tickers.")
+            raise table.fault(row.line, f"the row has {width} cells, but the header has {len(headings)}.")
     return across, down
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bsde_rl.errors import InputError
+from bsde_rl.files.cells import is_number
 from bsde_rl.files.header import Header, plain_name
 from bsde_rl.files.table import Row, Table
 
@@ -133,8 +134,6 @@ def read_assets(
     table = Table(path, decimal, "pde.decimal=")
     top = _header_row(table, named)
     rows = list(islice(table.rows(after=top.line), MOST_ASSETS + 1))
-    if not rows:
-        raise InputError(f"{path} has a header but no assets.")
     if len(rows) > MOST_ASSETS:
         raise table.fault(rows[-1].line, f"a basket may hold {MOST_ASSETS} assets at most.")
     table.learn_decimal(rows)
@@ -144,6 +143,14 @@ def read_assets(
         if len(row.cells) > width:
             raise table.fault(row.line, f"the row has {len(row.cells)} cells, but the header has {width}.")
     padded = {row.line: row.cells + [""] * width for row in rows}
+    # A row with only a remark, in a column that has no role, is not an asset.
+    padded = {
+        line: row
+        for line, row in padded.items()
+        if any(row[place] for place in places.values()) or any(map(is_number, row))
+    }
+    if not padded:
+        raise InputError(f"{path} has a header but no assets.")
 
     market: dict[str, Any] = {}
     for role, place in places.items():
@@ -154,9 +161,9 @@ def read_assets(
             market[_FIELDS[role]] = _numbers(header, role, header.headings[place], cells, percent)
     notes = {"tickers": table.skip_titles(top.line, numbers_in_row=2) + header.note_ignored(places.values())}
     if "weight" not in places:
-        market["weights"] = [1 / len(rows)] * len(rows)
+        market["weights"] = [1 / len(padded)] * len(padded)
         notes["weights"] = [f"{path}: no weight column, so the assets have equal weights."]
     if "dividend" not in places:
-        market["dividends"] = [0.0] * len(rows)
+        market["dividends"] = [0.0] * len(padded)
         notes["dividends"] = [f"{path}: no dividend column, so the assets pay no dividends."]
     return market, notes

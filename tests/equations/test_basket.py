@@ -1,12 +1,14 @@
 import copy
 import math
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
 from bsde_rl import ActorCritic, InputError, load, solve
 from bsde_rl.equations import Basket, describe, rebuild
@@ -137,3 +139,11 @@ def test_notes_follow_the_fields_and_are_not_saved(tmp_path):
     assert "'beta'" in basket.notes[0]
     opened = rebuild(**describe(basket))
     assert (opened.volatilities, opened.notes) == ((3.5, 0.3), ())
+
+
+def test_the_keys_of_the_config_are_the_keywords_of_from_files():
+    root = Path(__file__).parents[2]
+    keys = OmegaConf.to_container(OmegaConf.load(root / "conf" / "pde" / "basket.yaml"))
+    del keys["defaults"]
+    files = {name: root / "examples" / f"{name}.csv" for name in ("assets", "correlation")}
+    assert describe(Basket.from_files(**keys | files)) == describe(Basket.from_files(**files))

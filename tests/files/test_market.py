@@ -38,6 +38,7 @@ def saved(tmp_path_factory):
     "text",
     [
         ASSETS,
+        ASSETS.replace("volatility", "volatility,note") + ",,,closing prices\n",
         "\ufeffTicker;Spot;Volatility\r\nAAA;1.250,50;20%\r\nNA;100,00;30 %\r\n;;\r\n0700;7,125;25%\r\n;;\r\n",
         'My book, today\n\nVOL (%),Name,Symbol,Spot\n20,a,AAA,"1,250.50"\n30,b,NA,100\n25,c, 0700 ,7.125',
         "sep=\t\nticker\tspot\tvolatility\t\nAAA\t1 250.5\t.2\t\nNA\t1e2\t0.3\t\n0700\t7.125\t0.25\t\n",
@@ -205,6 +206,7 @@ def test_no_note_changes_the_market(saved, notes, order, separator):
     [
         "".join(f",{line}\n" for line in CORRELATION.splitlines()),
         CORRELATION[1:],
+        "AAA,NA,0700,\n1,,,AAA\n0.5,1,,NA\n0.2,-0.3,1,0700\n",
         CORRELATION.replace(",", ";").replace(";1", ";1.000"),
         ",X,AAA,NA,0700\nX,1,NaN,,7\nAAA,NaN,1,0.5,0.2\nNA,,0.5,1,-0.3\n0700,7,0.2,-0.3,1\n",
     ],
