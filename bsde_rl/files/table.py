@@ -1,6 +1,7 @@
 """The one reader of users' tables: CSV files as people and spreadsheets save them. A file is read once, in order."""
 
 import csv
+import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -83,7 +84,12 @@ class Table:
                 self.decimal = "."
 
     def _split(self, lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
+        # Quotes round a whole cell with no separator in it, as R puts round row names, need no parser.
+        mark = re.escape(self.separator)
+        needless = re.compile(rf'"(?<![^{mark}]")[^"{mark}\t]+"(?![^{mark}\n])')
         for number, line in lines:
+            if '"' in line and line.count('"') == 2 * len(needless.findall(line)):
+                line = line.replace('"', "")
             if '"' in line:
                 text = "\t".join(self._unquote(number, line, lines))
             elif self.separator == " ":
