@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from bsde_rl.equations.parameters import Parameters
+from bsde_rl.equations.parametric import Parametric
 from bsde_rl.errors import MOST_DIMENSIONS, require_count, require_number
 from bsde_rl.problem.equation import Equation
 
@@ -16,8 +17,8 @@ def squared_length(x: Tensor) -> Tensor:
     return (x * x).sum(-1)
 
 
-class Benchmark(Equation, Parameters):
-    def __post_init__(self) -> None:
+class Benchmark(Parametric, Parameters):
+    def _set_up(self) -> None:
         require_count("d", self.dim, most=MOST_DIMENSIONS)
         for item in fields(self):
             if item.type is float:
