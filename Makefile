@@ -7,11 +7,33 @@ STUDY := $(BIN)/python -m benchmarks
 	reproduce-scaling reproduce-start-range reproduce-steps benchmark benchmark-wide benchmark-regions \
 	benchmark-tradeoff calibrate
 
+# .venv is kept if it works and its Python is supported. If PYTHON is given, it must also be of that version.
+SUPPORTED := 3.11 3.12 3.13
+SHOW_VERSION := -c 'import sys; print("%d.%d" % sys.version_info[:2])' 2>/dev/null
+WANTED := $(if $(filter file,$(origin PYTHON)),$(SUPPORTED),$(filter $(SUPPORTED),$(shell $(PYTHON) $(SHOW_VERSION))))
+KEEP_VENV := $(filter $(WANTED),$(shell test -x $(BIN)/pip && $(BIN)/python $(SHOW_VERSION)))
+SHOW_PLATFORM := $(BIN)/python -c 'import platform; print(platform.system(), platform.machine())'
+
 install: .venv/installed
 
+ifeq ($(KEEP_VENV),)
+.PHONY: .venv/installed
+endif
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+ifeq ($(KEEP_VENV),)
+	@found=$$($(PYTHON) $(SHOW_VERSION)); case " $(SUPPORTED) " in *" $${found:-none} "*) ;; *) \
+		echo "bsde_rl needs one of Python $(SUPPORTED), but $(PYTHON) is $${found:-missing}." \
+			"Name one: make install PYTHON=python3.12" >&2; exit 1;; esac
+	$(PYTHON) -m venv --clear .venv
+endif
+	@case "$$($(SHOW_PLATFORM))" in \
+		"Darwin x86_64") echo "PyTorch has no recent build for an Intel Mac, or for an Intel Python on any Mac." >&2; exit 1;; \
+		Linux*) test -n "$(TORCH_INDEX)" || echo "On Linux PyTorch comes with CUDA, a download of several GB. For the small" \
+			"CPU build: make install TORCH_INDEX=URL, with the index URL from PyTorch's installation page.";; esac
+ifdef TORCH_INDEX
+	$(BIN)/pip install --constraint constraints.txt --no-deps --index-url '$(TORCH_INDEX)' torch
+endif
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 solve: install
