@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from bsde_rl.cli.display import say, show_table
 from bsde_rl.runs.formats import Row, write_tables
+from bsde_rl.runs.inputs import own_code
 from bsde_rl.runs.sweep import read_runs
 
 OUTPUTS = Path("outputs")
@@ -37,11 +38,11 @@ def timed(arguments: Sequence[str]) -> Process:
 
 
 def sweep(folder: Path, *overrides: str) -> list[Row]:
-    """Run or resume a sweep, and return every run in its folder. A run that is not ok is a result too."""
+    """Run or resume a sweep, and return its folder's runs of today's code. A run that is not ok is a result too."""
     finished = subprocess.run(command("bsde-solve", "-m", *overrides, f"hydra.sweep.dir={folder}"), check=False)
     if finished.returncode not in (0, 1):
         sys.exit(finished.returncode)
-    return read_runs(folder)[0]
+    return [run for run in read_runs(folder)[0] if run["code"] == own_code()]
 
 
 def choices(key: str, values: Sequence[object]) -> str:

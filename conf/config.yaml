@@ -21,6 +21,11 @@ hydra:
   output_subdir: null
   job:
     name: bsde-solve
+  # Hydra's logs are off, but submitit's says why a job was stopped or requeued.
+  job_logging:
+    disable_existing_loggers: false
+  hydra_logging:
+    disable_existing_loggers: false
   callbacks:
     sweep:
       _target_: bsde_rl.cli.solve.Sweep

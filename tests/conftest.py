@@ -1,4 +1,8 @@
+import os
 import subprocess
+import sys
+from importlib import import_module
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -27,3 +31,25 @@ def run(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def call(tmp_path, monkeypatch, capsys):
+    """As `run`, but in this process, which saves importing torch."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(name, *arguments, code=0):
+        main = import_module(f"bsde_rl.cli.{name.removeprefix('bsde-').replace('eval', 'evaluate')}").main
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        capsys.readouterr()
+        try:
+            with patch.dict(os.environ):
+                main()
+            found = 0
+        except SystemExit as stop:
+            found = stop.code
+        done = subprocess.CompletedProcess(sys.argv, found, *capsys.readouterr())
+        assert found == code, done.stdout + done.stderr
+        return done
+
+    return call

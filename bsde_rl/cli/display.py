@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bsde_rl.history import Event, Observer
-from bsde_rl.runs.formats import Row, as_text
+from bsde_rl.runs.formats import Row, as_text, printable
 from bsde_rl.runs.record import Record
 from bsde_rl.runs.sweep import Report
 
@@ -28,14 +28,18 @@ def _console() -> Console:
     return console
 
 
-def say(text: str | Text) -> None:
-    _console().print(text, soft_wrap=True)
+def say(*parts: str | tuple[str, str]) -> None:
+    """Print pieces of text, each alone or with its style."""
+    styled = [(part, "") if isinstance(part, str) else part for part in parts]
+    _console().print(Text.assemble(*((printable(text), style) for text, style in styled)), soft_wrap=True)
 
 
 def _interval(value: float, error: float | None) -> str:
     """The value to the second digit of its error."""
     if not error:
         return f"{value:.7g}"
+    if not math.isfinite(value + error):
+        return f"{value:.7g} ± {error:.2g}"
     digits = 2 + math.floor(math.log10(max(abs(value), error))) - math.floor(math.log10(error))
     return f"{value:#.{max(digits, 2)}g} ± {error:.2g}"
 
@@ -61,7 +65,7 @@ def progress(title: str) -> Iterator[Observer]:
 
         yield print_line
         return
-    say(Text(title, style="bold"))
+    say((title, "bold"))
     columns = (SpinnerColumn(), TextColumn("{task.description:<10}"), BarColumn(12), TextColumn("{task.fields[note]}"))
     with Progress(*columns, TimeElapsedColumn(), console=console, transient=True, refresh_per_second=6) as bar:
         task = bar.add_task("starting", total=None, note="")
@@ -89,6 +93,33 @@ def show_table(rows: Sequence[Row]) -> None:
     console.print()
 
 
+def _show_lines(lines: dict[str, str]) -> None:
+    for name, text in lines.items():
+        say(f"{name:<17}{text}")
+
+
+def _show_notes(notes: Sequence[str]) -> None:
+    for note in notes:
+        say(("Note: ", "yellow"), note)
+
+
+def _show_hedge(hedge: Record) -> None:
+    spread = f"{hedge['profit_std']:.3g} hedged, {hedge['unhedged_profit_std']:.3g} unhedged"
+    _show_lines({"cash": f"{hedge['cash']:.6g}", "profit's spread": spread})
+    show_table(
+        [
+            {
+                "ticker": row["ticker"],
+                "delta": _interval(row["delta"], row["delta_error"]),
+                "value": f"{row['value']:.6g}",
+            }
+            for row in hedge["holdings"][:_MOST_ROWS]
+        ]
+    )
+    if len(hedge["holdings"]) > _MOST_ROWS:
+        say(f"holdings.csv lists all {len(hedge['holdings'])}.")
+
+
 def show_result(record: Record, folder: Path) -> None:
     lines: dict[str, str] = {}
     value, error = record["value"], record["error"]
@@ -108,26 +139,12 @@ def show_result(record: Record, folder: Path) -> None:
             lines["over the region"] = (
                 f"u within {_percent(accuracy['value'])}, gradient {_percent(accuracy['gradient'])}"
             )
-        if hedge := record.get("hedge"):
-            lines["cash"] = f"{hedge['cash']:.6g}"
-            lines["profit's spread"] = f"{hedge['profit_std']:.3g} hedged, {hedge['unhedged_profit_std']:.3g} unhedged"
         lines["time"] = f"{record['seconds']:.2f} s"
-    say(Text.assemble(f"\n{'status':<17}", (record["status"], f"bold {_COLOURS[record['status']]}")))
-    for name, text in (lines | {"folder": str(folder)}).items():
-        say(f"{name:<17}{text}")
+    say(f"\n{'status':<17}", (record["status"], f"bold {_COLOURS[record['status']]}"))
+    _show_lines(lines | {"folder": str(folder)})
     if hedge := record.get("hedge"):
-        show_table(
-            [
-                {
-                    "ticker": row["ticker"],
-                    "delta": _interval(row["delta"], row["delta_error"]),
-                    "value": f"{row['value']:.6g}",
-                }
-                for row in hedge["holdings"][:_MOST_ROWS]
-            ]
-        )
-        if len(hedge["holdings"]) > _MOST_ROWS:
-            say(f"holdings.csv lists all {len(hedge['holdings'])}.")
+        _show_hedge(hedge)
+    _show_notes(record["notes"])
     if record["status"] != "ok" or error is None:
         say(f"\n{record['message']}")
 
@@ -139,7 +156,7 @@ def show_job(record: Record, skipped: bool) -> None:
         outcome = f"{_interval(record['value'], record['error'])} " + (
             "(done before)" if skipped else f"in {record['seconds']:.1f} s"
         )
-    say(Text.assemble((f"{record['status']:<11}", _COLOURS[record["status"]]), f"{settings}: {outcome}"))
+    say((f"{record['status']:<11}", _COLOURS[record["status"]]), f"{settings}: {outcome}")
 
 
 def show_report(report: Report, folder: Path) -> None:
@@ -150,4 +167,6 @@ def show_report(report: Report, folder: Path) -> None:
     show_table([{key: cell for key, cell in row.items() if key not in shared} for row in report.summary])
     for run in [run for run in report.runs if run["status"] == "failed"][:_MOST_ROWS]:
         say(f"{run['folder']}: {run['message']}")
+    distinct = list(dict.fromkeys(run["notes"] for run in report.runs if run["notes"]))
+    _show_notes([*distinct[:_MOST_ROWS], *report.notes])
     say(f"Tables are in {folder}: results.csv and summary.md, .csv and .tex.")

@@ -5,8 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from bsde_rl.errors import InputError
+from bsde_rl.runs.causes import cause_of
+from bsde_rl.runs.formats import printable
 
 NOT_OK, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+class JobNotInTables(Exception):
+    """A sweep's job failed, but its folder does not say so. Hydra raises this after the other jobs have run."""
 
 
 @contextmanager
@@ -19,6 +25,5 @@ def clear_errors() -> Iterator[None]:
         sys.stdout = None  # the reader has gone, so there is nothing to flush at exit
         sys.exit(NOT_OK)
     except (InputError, OSError) as error:
-        cause = f"cannot use {error.filename}: {error.strerror}." if getattr(error, "filename", None) else error  # type: ignore[union-attr]
-        print(f"Error: {cause}", file=sys.stderr)
+        print(f"Error: {printable(cause_of(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bsde_rl.cli.display import show_report
 from bsde_rl.cli.exits import clear_errors
+from bsde_rl.cli.output import safe_output
 from bsde_rl.runs.sweep import write_report
 
 
@@ -12,5 +13,5 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bsde-report", description="Rebuild a sweep's tables and plots from disk.")
     parser.add_argument("folder", type=Path, metavar="SWEEP_FOLDER")
     folder = parser.parse_args().folder
-    with clear_errors():
+    with safe_output(), clear_errors():
         show_report(write_report(folder), folder)

@@ -3,17 +3,22 @@
 import os
 import re
 import sys
+from contextlib import chdir
 from pathlib import Path
 from typing import Any, ClassVar
 
 import hydra
-from hydra.errors import HydraException
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, OverrideParseException
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from bsde_rl import __version__
-from bsde_rl.cli.exits import NOT_OK, clear_errors
+from bsde_rl.cli.arguments import for_hydra, swept_keys
+from bsde_rl.cli.exits import NOT_OK, JobNotInTables, clear_errors
+from bsde_rl.cli.launchers import complete_launcher, refuse_idle_launcher
+from bsde_rl.cli.output import safe_output
 from bsde_rl.cli.schema import register
 from bsde_rl.errors import InputError
 
@@ -43,38 +48,35 @@ Main keys:
 The exit code is 0 when the status is ok, 1 when it is inaccurate or failed, and 2 for bad input.
 
 Add --cfg job to see every setting without running, or --hydra-help for Hydra's own flags."""
-_PATH_KEYS = ("pde.source", "pde.assets", "pde.correlation", "hydra.run.dir", "hydra.sweep.dir")
 
 
 class Sweep(Callback):
-    """Tells the main process where the sweep is, so that its tables are built however it ends."""
+    """Prepares a sweep, and tells the main process where it is, so that its tables are built however it ends."""
 
     folders: ClassVar[list[Path]] = []
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        from bsde_rl.runs.sweep import refuse_foreign_tables
+
+        with clear_errors():  # Hydra would turn the exception into a warning
+            refuse_foreign_tables(Path(config.hydra.sweep.dir))
+        complete_launcher(config.hydra.launcher)
         self.folders.append(Path(config.hydra.sweep.dir))
 
 
-def _task(config: DictConfig) -> None:
-    from bsde_rl.cli.job import Job  # not needed for --help
+def _task(config: DictConfig, swept: set[str]) -> None:
+    from bsde_rl.cli.run import Run  # not needed for --help
 
-    with clear_errors():  # before Hydra can add a line of its own
-        job = Job(config)
-        if job.run()["status"] != "ok" and not job.sweeping:
-            sys.exit(NOT_OK)
-
-
-def _for_hydra(arguments: list[str]) -> list[str]:
-    """Quote paths that Hydra's grammar would reject, and let a custom equation take any argument."""
-    custom = "pde=custom" in arguments
-    rewritten = []
-    for argument in arguments:
-        key, _, value = argument.partition("=")
-        if key in _PATH_KEYS and value and not re.search(r"""['"]|\$\{""", value):
-            parts = value.split(",") if {"-m", "--multirun"} & set(arguments) and key.startswith("pde.") else [value]
-            argument = f"{key}=" + ",".join(f"'{os.path.expanduser(part)}'" for part in parts)
-        rewritten.append(f"++{argument}" if custom and key.startswith("pde.") else argument)
-    return rewritten
+    # Paths mean what they meant on the command line, whatever hydra.job.chdir says.
+    with chdir(HydraConfig.get().runtime.cwd), safe_output():
+        run = Run(config, swept)
+        if run.sweeping:
+            run.in_sweep()
+            return
+        with clear_errors():  # before Hydra can add a line of its own
+            refuse_idle_launcher(HydraConfig.get().launcher)
+            if run.alone()["status"] != "ok":
+                sys.exit(NOT_OK)
 
 
 def _explain(error: BaseException) -> str:
@@ -82,42 +84,62 @@ def _explain(error: BaseException) -> str:
     text = str(error).split("Config search path:")[0]
     if unknown := re.match(r"Could not override '(.*?)'", text):
         return f"there is no setting named {unknown[1]} for this pde and model. See bsde-solve --help."
+    if isinstance(error, OverrideParseException):
+        return f"cannot read {error.override}. Text with special characters needs inner quotes, as in KEY=\"'a (b)'\"."
     if isinstance(error.__cause__, OmegaConfBaseException):
         text += f": {error.__cause__}"
     lines = [line.strip() for line in text.splitlines() if not re.match(r"\s*(full_key|\w+_type|See http)", line)]
     return " ".join(filter(None, lines))
 
 
+def _launch(arguments: list[str]) -> bool:
+    """Whether every job's outcome is in its folder."""
+    swept = swept_keys(arguments)
+
+    def task(config: DictConfig) -> None:
+        _task(config, swept)
+
+    sys.argv[1:] = arguments
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and they are reported below
+    try:
+        hydra.main(config_path="pkg://bsde_rl.conf", config_name="config", version_base="1.3")(task)()
+    except JobNotInTables:
+        return False
+    except (HydraException, OmegaConfBaseException) as error:
+        raise InputError(_explain(error)) from error
+    except Exception as error:
+        if isinstance(error, InputError | OSError) or not Sweep.folders:
+            raise
+        raise InputError(f"the launcher stopped: {error}\nThe same command resumes the sweep.") from error
+    return True
+
+
 def _report(folder: Path) -> bool:
+    """Whether the folder holds runs, and all are ok."""
     from bsde_rl.cli.display import show_report
+    from bsde_rl.runs.folder import run_folders
     from bsde_rl.runs.sweep import write_report
 
+    if not run_folders(folder):
+        return False
     report = write_report(folder)
     show_report(report, folder)
     return all(run["status"] == "ok" for run in report.runs)
 
 
 def main() -> None:
-    if {"--help", "-h"} & set(sys.argv[1:]):
-        print(_HELP)
-        return
-    if "--version" in sys.argv[1:]:
-        print(f"bsde_rl {__version__}")
-        return
-    register()
-    sys.argv[1:] = _for_hydra(sys.argv[1:])
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors, and they are reported below
-    Sweep.folders.clear()
-    with clear_errors():
+    with safe_output(), clear_errors():
+        if {"--help", "-h"} & set(sys.argv[1:]):
+            print(_HELP)
+            return
+        if "--version" in sys.argv[1:]:
+            print(f"bsde_rl {__version__}")
+            return
+        register()
+        Sweep.folders.clear()
         try:
-            hydra.main(config_path="pkg://bsde_rl.conf", config_name="config", version_base="1.3")(_task)()
-        except (HydraException, OmegaConfBaseException) as error:
-            raise InputError(_explain(error)) from error
-        except Exception as error:
-            if isinstance(error, InputError | OSError) or not Sweep.folders:
-                raise
-            raise InputError(f"the launcher stopped: {error}\nThe same command resumes the sweep.") from error
+            recorded = _launch(for_hydra(sys.argv[1:]))
         finally:
-            complete = [_report(folder) for folder in Sweep.folders if any(folder.glob("*/*.json"))]
-        if not all(complete):
+            all_ok = all(map(_report, Sweep.folders))
+        if not (recorded and all_ok):
             sys.exit(NOT_OK)

@@ -23,6 +23,14 @@ _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "±": r"$\pm$",
 }
 
+# Control characters but the line feed, marks that reverse the direction of text, and bytes that are not UTF-8.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """With whatever could command a terminal spelled out, as in \\x1b."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
 
 def _inert(cell: Any) -> Any:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
@@ -45,7 +53,7 @@ def as_text(rows: Sequence[Row]) -> list[list[str]]:
     """The header and then each row, on one line a cell."""
     columns = columns_of(rows)
     grid = [columns, *(["" if row.get(key) is None else str(row[key]) for key in columns] for row in rows)]
-    return [[" ".join(cell.split()) for cell in cells] for cells in grid]
+    return [[printable(" ".join(cell.split())) for cell in cells] for cells in grid]
 
 
 def to_markdown(rows: Sequence[Row]) -> str:

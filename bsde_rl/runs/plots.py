@@ -18,6 +18,7 @@ from bsde_rl.runs.formats import Row
 
 _STYLE: Any = {
     "text.parse_math": False,  # labels may hold users' text
+    "text.usetex": False,  # for the same reason, and since LaTeX may be missing
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

@@ -57,12 +57,14 @@ def test_a_default_run_equals_python_and_fills_its_folder(run, tmp_path):
         ("device=tpu", "not available"),
         ("region.lower=1", "upper end"),
         ("pde=custom", "my_equation.py:MyEquation"),
+        ("pde.lam=a'b", "inner quotes"),
+        ("launcher=slurm", "Add -m"),
         ("pde=basket", "pde.assets"),
         ("hydra.run.dir=/dev/null/run", "/dev/null/run"),
     ],
 )
-def test_bad_settings_get_one_message(run, setting, message):
-    error = run("bsde-solve", setting, code=2).stderr
+def test_bad_settings_get_one_message(call, setting, message):
+    error = call("bsde-solve", setting, code=2).stderr
     assert message in error
     assert len(error.splitlines()) == 1
 
@@ -74,20 +76,20 @@ def test_help_does_not_import_torch():
     assert "torch" not in done.stderr
 
 
-def test_presets_and_groups_compose(run):
-    config = run(
+def test_presets_and_groups_compose(call):
+    config = call(
         "bsde-solve", "pde=burgers", "model=dbsde", "optimizer=sgd", "discretization=euler", "--cfg", "job"
     ).stdout
     assert all(line in config for line in ("iterations: 30000", "lr: 0.01", "euler: true", "d: 50", "'N': 30"))
 
 
-def test_two_runs_never_share_a_folder(run, tmp_path):
+def test_two_runs_never_share_a_folder(call, tmp_path):
     folder = "hydra.run.dir=é (1)=[x],y"
     with claim(tmp_path / "é (1)=[x],y"):
-        assert "Another run" in run("bsde-solve", *SMALL, folder, code=2).stderr
-    run("bsde-solve", *SMALL, folder)
+        assert "Another run" in call("bsde-solve", *SMALL, folder, code=2).stderr
+    call("bsde-solve", *SMALL, folder)
     before = next(tmp_path.glob("*/result.json")).read_text()
-    assert "other settings" in run("bsde-solve", *SMALL, "seed=1", folder, code=2).stderr
+    assert "other settings" in call("bsde-solve", *SMALL, "seed=1", folder, code=2).stderr
     assert next(tmp_path.glob("*/result.json")).read_text() == before
 
 
@@ -121,10 +123,10 @@ def test_a_custom_run_is_evaluated_only_with_the_source_that_the_user_names(run,
     assert "1 of 2 rows lie outside" in done.stderr
 
 
-def test_tickers_stay_text(run, tmp_path):
+def test_tickers_stay_text(call, tmp_path):
     (tmp_path / "a.csv").write_text("ticker,spot,volatility\nNA,100,0.2\n=A1[/b],100,0.3\n")
     (tmp_path / "c.csv").write_text(",NA,=A1[/b]\nNA,1,0\n=A1[/b],0,1\n")
-    done = run(
+    done = call(
         "bsde-solve", "pde=basket", "pde.assets=a.csv", "pde.correlation=c.csv", "tolerance=0.02", "hydra.run.dir=run"
     )
     assert "=A1[/b]" in done.stdout

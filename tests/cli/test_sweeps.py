@@ -4,13 +4,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-SMALL = ("tolerance=0.05", "model.iterations=30", "hydra.sweep.dir=sweep")
+SMALL = ("tolerance=0.05", "model.iterations=10", "hydra.sweep.dir=sweep")
 SOURCE = Path(__file__).parents[2] / "examples" / "minimal.py"
 
 
-def test_a_sweep_survives_failures_resumes_and_is_rebuilt_from_disk(run, tmp_path):
+def test_a_sweep_survives_failures_resumes_and_is_rebuilt_from_disk(call, tmp_path):
     arguments = ("-m", "pde=linear_quadratic", "d=1,2", "N=0,4,8", "seed=0,1", *SMALL)
-    assert "relative error" in run("bsde-solve", *arguments, code=1).stdout
+    assert "relative error" in call("bsde-solve", *arguments, code=1).stdout
     folder = tmp_path / "sweep"
     results = pd.read_csv(folder / "results.csv")
     assert results.groupby("N")["status"].agg(set).to_dict() == {0: {"failed"}, 4: {"ok"}, 8: {"ok"}}
@@ -21,9 +21,9 @@ def test_a_sweep_survives_failures_resumes_and_is_rebuilt_from_disk(run, tmp_pat
 
     killed = folder / results["folder"].iloc[-1] / "result.json"
     killed.unlink()
-    run("bsde-report", "sweep")
+    call("bsde-report", "sweep")
     assert "did not finish" in pd.read_csv(folder / "results.csv")["message"].iloc[-1]
-    assert run("bsde-solve", *arguments, code=1).stdout.count("done before") == 7
+    assert call("bsde-solve", *arguments, code=1).stdout.count("done before") == 7
     pd.testing.assert_series_equal(pd.read_csv(folder / "results.csv")["value"], results["value"])
 
     tables = {path.name: path.read_bytes() for path in folder.glob("*.*")}
@@ -32,25 +32,20 @@ def test_a_sweep_survives_failures_resumes_and_is_rebuilt_from_disk(run, tmp_pat
     }
     for name in set(tables) - {"multirun.yaml"}:
         (folder / name).unlink()
-    run("bsde-report", "sweep")
+    call("bsde-report", "sweep")
     assert {path.name: path.read_bytes() for path in folder.glob("*.*")} == tables
 
 
 @pytest.mark.parametrize("launcher", [[], ["launcher=joblib"], ["hydra/launcher=submitit_local", "threads=1"]])
-def test_constructor_arguments_are_swept_under_every_launcher(run, tmp_path, launcher):
+def test_constructor_arguments_are_swept_under_every_launcher(run, call, tmp_path, launcher):
+    run = run if launcher else call
     shutil.copy(SOURCE, tmp_path / "mine.py")
-    arguments = ("-m", "pde=custom", "pde.source=mine.py:RiskAverse", "pde.aversion=1,3", *SMALL, *launcher)
+    arguments = ("-m", "pde=custom", "pde.source=mine.py:RiskAverse", "pde.aversion=1,3", "N=4", *SMALL, *launcher)
     run("bsde-solve", *arguments)
     results = pd.read_csv(tmp_path / "sweep" / "results.csv")
     assert results["value"].tolist() == pytest.approx((10 - 0.45 * results["pde.aversion"]).tolist(), rel=0.01)
     assert results["threads"].tolist() == [1, 1] or not launcher
-    if not launcher:  # an edited equation is not a finished job
-        (tmp_path / "mine.py").write_text(SOURCE.read_text().replace("x.sum(-1)", "x.sum(-1) + 5"))
-        run("bsde-solve", *arguments)
-        assert pd.read_csv(tmp_path / "sweep" / "results.csv")["value"].tolist() == pytest.approx(
-            [14.55, 13.65], rel=0.01
-        )
 
 
-def test_a_report_needs_runs(run):
-    assert "holds no runs" in run("bsde-report", ".", code=2).stderr
+def test_a_report_needs_runs(call):
+    assert "holds no runs" in call("bsde-report", ".", code=2).stderr

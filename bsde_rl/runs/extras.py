@@ -1,0 +1,77 @@
+"""What a run reports beside its value. Each extra may write files, and adds its fields to the record."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from bsde_rl.analysis.references import references
+from bsde_rl.analysis.z_error import z_error
+from bsde_rl.equations import built_in
+from bsde_rl.files.atomic import write_text
+from bsde_rl.history import Event
+from bsde_rl.runs.folder import CONVERGENCE_PLOT, HEDGE_PLOT, HISTORY_FILE, HOLDINGS_FILE
+from bsde_rl.runs.formats import to_csv
+from bsde_rl.runs.record import Record
+from bsde_rl.solution import Solution
+
+
+def write_history(folder: Path, events: Sequence[Event], reference: float | None) -> None:
+    if events:
+        write_text(folder / HISTORY_FILE, to_csv([asdict(event) for event in events]))
+        from bsde_rl.runs.plots import plot_convergence  # matplotlib is slow to import
+
+        plot_convergence(folder / CONVERGENCE_PLOT, events, reference)
+
+
+def _references(folder: Path, solution: Solution, record: Record) -> None:
+    def relative_to(truth: float | None) -> float | None:
+        return abs(solution.value / truth - 1) if truth and solution.value is not None else None
+
+    reference, published = references(solution.problem.equation)
+    record |= {
+        "reference": reference,
+        "relative_error": relative_to(reference),
+        "published_reference": published,
+        "published_relative_error": relative_to(published),
+    }
+
+
+def _z_error(folder: Path, solution: Solution, record: Record) -> None:
+    record["z_error"] = z_error(solution)
+
+
+def _history(folder: Path, solution: Solution, record: Record) -> None:
+    write_history(folder, solution.history, record["reference"])
+
+
+def _hedge(folder: Path, solution: Solution, record: Record) -> None:
+    basket = solution.problem.equation
+    if type(basket) is not built_in("basket") or solution.surface is None:
+        return
+    from bsde_rl.analysis.hedging import hedge
+
+    found = hedge(solution, seed=record["seed"])
+    columns = (basket.tickers, basket.x0.tolist(), found.shares.tolist(), found.share_errors.tolist())  # type: ignore[attr-defined]
+    holdings = [
+        {"ticker": ticker, "spot": spot, "delta": shares, "delta_error": error, "value": shares * spot}
+        for ticker, spot, shares, error in zip(*columns, strict=True)
+    ]
+    record["hedge"] = {
+        "holdings": holdings,
+        "cash": found.cash,
+        "profit_mean": found.profit.mean().item(),
+        "profit_std": found.profit.std().item(),
+        "unhedged_profit_std": found.unhedged_profit.std().item(),
+    }
+    write_text(folder / HOLDINGS_FILE, to_csv([*holdings, {"ticker": "(cash)", "value": found.cash}], quote_text=True))
+    from bsde_rl.runs.plots import plot_profit
+
+    plot_profit(folder / HEDGE_PLOT, found.profit.numpy(), found.unhedged_profit.numpy())
+
+
+EXTRAS: dict[str, Callable[[Path, Solution, Record], None]] = {
+    "The reference": _references,
+    "The error of Z": _z_error,
+    "The history's table or plot": _history,
+    "The hedge or its plot": _hedge,
+}
