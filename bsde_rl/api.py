@@ -1,14 +1,16 @@
 """The entry points."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from bsde_rl.checks.machine import faster_device, memory_limit
+from bsde_rl.checks.machine import faster_device, limited_threads, memory_limit
 from bsde_rl.checks.prepare import bind, check, moved
 from bsde_rl.equations import rebuild
 from bsde_rl.errors import MOST_STEPS, InputError, require_count
@@ -97,14 +99,15 @@ def solve(
     problem = _prepared(problem, model, int(steps), region, device)
     file = _checkpoint_file(checkpoint) if checkpoint else None
 
-    solution = model.solve(
-        Job(problem, int(steps), wanted, int(seed), history, optimizer or model.optimizer, region, file)
-    )
+    job = Job(problem, int(steps), wanted, int(seed), history, optimizer or model.optimizer, region, file)
+    with limited_threads(problem) if model.small_operations else nullcontext():
+        solution, threads = model.solve(job), torch.get_num_threads()
     if not isinstance(solution, Solution):
         raise InputError(f"{type(model).__name__}.solve must return job.solution(estimate), not {solution!r}.")
     if file and "checkpoint" in model.supports and not keep_checkpoint and solution.status != "inaccurate":
         file.unlink(missing_ok=True)
-    return replace(solution, diagnostics=replace(solution.diagnostics, seconds=history.seconds, history=history.events))
+    diagnostics = replace(solution.diagnostics, seconds=history.seconds, threads=threads, history=history.events)
+    return replace(solution, diagnostics=diagnostics)
 
 
 def certify(

@@ -23,4 +23,5 @@ class Diagnostics:
     losses: dict[str, float] = field(default_factory=dict)  # the published models' held-out losses
     region_accuracy: RegionAccuracy | None = None
     seconds: float = 0.0
+    threads: int | None = None
     history: list[Event] = field(default_factory=list, repr=False)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from bsde_rl.checks.prepare import prepare
+from bsde_rl.checks.prepare import bind
 from bsde_rl.checks.short_steps import CHANCE, persists, sign_vectors
 from bsde_rl.history import finite
 from bsde_rl.isolation import isolated
@@ -68,7 +68,7 @@ def _left_over(problem: Problem, exact: Exact, t: Tensor, x: Tensor, signs: Tens
 @isolated()
 def check_exact(equation: Equation) -> str | None:
     """None if `exact` is absent or satisfies the equation as written; otherwise a sentence on how it does not."""
-    problem = prepare(equation, UNIFORM).precise()
+    problem = bind(equation, UNIFORM, "cpu")
     if (exact := exact_solution(problem)) is None:
         return None
     noise = Noise(problem.device, 0)

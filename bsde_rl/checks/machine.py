@@ -25,14 +25,10 @@ _DEVICES_AGREE = 1e-4  # of the largest entry: above float32's rounding and belo
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def useful_threads(problem: Problem) -> int:
-    return torch.get_num_threads() if problem.size >= _THREADS_FROM else 1
-
-
 @contextmanager
 def limited_threads(problem: Problem) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(useful_threads(problem))
+    torch.set_num_threads(before if problem.size >= _THREADS_FROM else 1)
     try:
         yield
     finally:

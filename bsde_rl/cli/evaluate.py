@@ -9,16 +9,12 @@ from pathlib import Path
 from typing import BinaryIO
 
 from bsde_rl.cli.exits import NOT_OK, clear_errors
-from bsde_rl.cli.sources import build_equation
+from bsde_rl.cli.sources import build_equation, load_class
 from bsde_rl.errors import InputError
 from bsde_rl.files.atomic import replacing
+from bsde_rl.runs.folder import RUN_FILES
 from bsde_rl.runs.record import read_record
 from bsde_rl.settings import DEVICE
-
-_RUN_FILES = (
-    *("solution.safetensors", "checkpoint.safetensors", "result.json", "job.json", "config.yaml", ".lock"),
-    *("history.csv", "convergence.png", "holdings.csv", "hedge.png"),
-)
 
 
 def _names(text: str) -> list[str]:
@@ -33,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--refine", action="store_true", help="add a corrected value and its 95%% error to each row")
     parser.add_argument("--tolerance", type=float, help="for --refine; by default the run's")
     parser.add_argument("--source", metavar="FILE.py:Class", help="your equation, for a run of pde=custom")
+    parser.add_argument("--network", metavar="FILE.py:Class", help="your network, for a run with model.network")
     parser.add_argument("--device", default=DEVICE)
     table = parser.add_argument_group("how to read the points", "A column is a heading, or a position from 1.")
     table.add_argument("--columns", type=_names, default=[], metavar="A,B,...", help="the coordinates, in order")
@@ -46,11 +43,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _protect_inputs(options: argparse.Namespace) -> None:
-    inputs = {options.folder / name: "a file of the run" for name in _RUN_FILES}
+    inputs = {options.folder / name: "a file of the run" for name in (*RUN_FILES, ".lock")}
     if options.points.is_file():  # a terminal may be both read and written
         inputs[options.points] = "the points"
-    if options.source:
-        inputs[Path(options.source.rpartition(":")[0]).expanduser()] = "the equation"
+    for source in filter(None, (options.source, options.network)):
+        inputs[Path(source.rpartition(":")[0]).expanduser()] = "your code"
     for path, role in inputs.items():
         if os.path.realpath(path) == os.path.realpath(options.output) or _same_file(path, options.output):
             raise InputError(f"--output would overwrite {role}, {path}. Choose another name.")
@@ -88,7 +85,9 @@ def main() -> None:
             record = read_record(options.folder) or {}
             pde = record.get("equation", {}) | {"name": "custom", "source": options.source}
             equation = build_equation(pde, record.get("d"))
-        solution = load(options.folder, equation, options.device)
+        solution = load(
+            options.folder, equation, options.device, options.network and load_class(options.network, "network")
+        )
         layout = Layout(options.columns, options.time_column, options.ignore, options.no_header, options.decimal)
         with _opened(options.output) as output:
             counts = write_values(solution, options.points, output, options.refine, options.tolerance, layout, _tell)

@@ -49,6 +49,8 @@ def register() -> None:
         add(model.name, model, "model")
         store.store(group="optimizer", name=f"for_{model.name}", node=model.optimizer)
         store.store(group="discretization", name=f"for_{model.name}", node=model.discretization)
+    for group in ("optimizer", "discretization"):  # empty, for a user's method brings its own
+        store.store(group=group, name="for_custom", node={})
     for optimizer in (settings.Adam, settings.SGD, settings.Soap):
         add(optimizer.__name__.lower(), optimizer, "optimizer")
     add("uniform", settings.UNIFORM, "discretization")

@@ -17,6 +17,7 @@ _HIDDEN_NUMBERS = 64  # what a network adds to each row
 class Method:
     name: ClassVar[str] = "custom"
     supports: ClassVar[frozenset[str]] = frozenset()  # of the options that not every method has, such as "region"
+    small_operations: ClassVar[bool] = False  # in low dimension it gains nothing from threads, so it gets one
     optimizer: ClassVar[Optimizer] = Adam()
     discretization: ClassVar[Discretization] = UNIFORM
 

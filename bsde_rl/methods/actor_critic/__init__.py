@@ -18,6 +18,7 @@ class ActorCritic(TrainedMethod):
 
     name = "actor_critic"
     supports = frozenset({"region", "checkpoint"})
+    small_operations = True
     optimizer = Soap()
     discretization = GRADED
 

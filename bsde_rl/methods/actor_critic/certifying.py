@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from bsde_rl.checks.machine import limited_threads
 from bsde_rl.errors import InputError, require_number
 from bsde_rl.history import finite
 from bsde_rl.methods.actor_critic import ActorCritic
@@ -25,6 +24,7 @@ _REMEDY = "The function's own error dominates: improve it, or solve the equation
 @dataclass
 class Certify(Method):
     name = "certify"
+    small_operations = True
     discretization = ActorCritic.discretization
 
     u: Callable[[Tensor, Tensor], Tensor]
@@ -36,18 +36,17 @@ class Certify(Method):
             raise InputError(f"u must be a function of t and x, not {self.u!r}.")
 
     def solve(self, job: Job) -> Solution:
-        with limited_threads(job.problem):
-            pilot = fly_pilot(job.problem, None, job.steps, job.noise(_PILOT))
-            problem = replace(job.problem, dtype=pilot.float_type(job.tolerance))
-            critic = confirmed(FunctionCritic(problem, pilot, self.u, job.noise(_PROBE)), 0.0, problem.x0, pilot.steps)
-            correction = Correction(
-                critic, 0.0, problem.x0, pilot.steps, job.tolerance, pilot.hidden_payoff, job.noise(_ESTIMATE)
-            )
-            correction.remainder.remedy = _REMEDY
-            correction.first_look()
+        pilot = fly_pilot(job.problem, None, job.steps, job.noise(_PILOT))
+        problem = replace(job.problem, dtype=pilot.float_type(job.tolerance))
+        critic = confirmed(FunctionCritic(problem, pilot, self.u, job.noise(_PROBE)), 0.0, problem.x0, pilot.steps)
+        correction = Correction(
+            critic, 0.0, problem.x0, pilot.steps, job.tolerance, pilot.hidden_payoff, job.noise(_ESTIMATE)
+        )
+        correction.remainder.remedy = _REMEDY
+        correction.first_look()
+        job.history.estimating(0, correction.value, correction.error)
+        while correction.improve(_LEAST_WORK, self.budget):
             job.history.estimating(0, correction.value, correction.error)
-            while correction.improve(_LEAST_WORK, self.budget):
-                job.history.estimating(0, correction.value, correction.error)
         estimate = correction.estimate()
         if estimate.status == "failed":
             return job.solution(estimate)

@@ -4,7 +4,6 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from bsde_rl.checks.machine import limited_threads
 from bsde_rl.diagnostics import RegionAccuracy
 from bsde_rl.errors import Divergence
 from bsde_rl.history import Event, finite
@@ -235,14 +234,13 @@ class _Run:
 
 
 def solve_tuned(job: Job, model: ActorCritic) -> Solution:
-    with limited_threads(job.problem):
-        run = _Run(job, model)
-        try:
-            return run.solution(run.run())
-        except Divergence as cause:
-            return job.solution(
-                failure(
-                    f"{cause}. The solution may blow up before t = 0, or the driver may be undefined for some y or z: "
-                    "shorten the horizon, clamp inside the driver, or lower the learning rate"
-                )
+    run = _Run(job, model)
+    try:
+        return run.solution(run.run())
+    except Divergence as cause:
+        return job.solution(
+            failure(
+                f"{cause}. The solution may blow up before t = 0, or the driver may be undefined for some y or z: "
+                "shorten the horizon, clamp inside the driver, or lower the learning rate"
             )
+        )
