@@ -22,5 +22,6 @@ SIGNIFICANT = 2  # standard errors that a difference must stand clear of noise
 # The network's remainder.
 SMALL_REMAINDER = 0.005  # of the value, or of the variation of u if that is less: below it, later terms are negligible
 MOST_LATER_TERMS = 3.0  # times the remainder. At lam = 40, one Newton step saw a fifth of the gap on `hjb`.
+UNCANCELLED = 2.0  # times the remainder's variance over the variation of u: the next term, if this one cancels
 REMAINDER_GRID = 1.5  # times training's steps, or the part of the network's error that is the grid's would not show
 NUDGE = 0.15  # of the typical move over the time left: slopes are differences over it, with a bias of its square

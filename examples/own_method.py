@@ -24,6 +24,4 @@ class ColeHopf(Method):
 
 if __name__ == "__main__":
     solution = solve(HJB(dim=100), model=ColeHopf())
-    print(
-        f"u(0, x0) = {solution.value:.4f} ± {solution.error:.1g} ({solution.status}); exactly 4.5902"
-    )
+    print(f"u(0, x0) = {solution.value:.4f} ± {solution.error:.1g} ({solution.status}); exactly 4.5902")

@@ -23,6 +23,4 @@ class Radial(nn.Module):
 
 if __name__ == "__main__":
     solution = solve(HJB(dim=20), model=ActorCritic(network=Radial))
-    print(
-        f"u(0, x0) = {solution.value:.4f} ± {solution.error:.1g} ({solution.status}); exactly 2.9210"
-    )
+    print(f"u(0, x0) = {solution.value:.4f} ± {solution.error:.1g} ({solution.status}); exactly 2.9210")

@@ -5,7 +5,6 @@ import torch
 
 from benchmarks.formula import Formula
 from bsde_rl import SGD, ActorCritic, ActorCriticPaper, Adam, Box, DeepBSDE, Discretization, InputError, solve
-from bsde_rl.analysis.z_error import z_error
 from bsde_rl.equations import HJB, Barenblatt, LinearQuadratic, built_in
 from bsde_rl.methods.actor_critic import solver
 
@@ -91,36 +90,6 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, phase):
     assert (resumed.value, resumed.error) == (unbroken.value, unbroken.error)
     assert resumed.history[0].seconds == seen[0].seconds
     assert not options["checkpoint"].exists()
-
-
-def test_dbsde_on_hjb_with_its_published_settings():
-    solution = solve(HJB(), model=DeepBSDE(start_range=[0, 1]), seed=7)
-    assert (solution.status, solution.parameters, solution.error) == ("ok", 660_161, None)
-    assert solution.value == pytest.approx(4.5901617, rel=4e-3)
-    assert "no error bar" in solution.message
-
-
-def test_the_papers_model_has_the_size_that_its_text_describes():
-    assert solve(HJB(), model=ActorCriticPaper(iterations=1, time_input=False)).parameters == 58_392
-
-
-@pytest.mark.parametrize("model", [ActorCriticPaper, DeepBSDE])
-def test_published_models_learn_the_actor(model):
-    solution = solve(LinearQuadratic(dim=2), model=model(iterations=900, learning_rate=0.03, rate_cuts=[0.7]))
-    assert solution.value == pytest.approx(1 + 0.693147, rel=0.05)  # 3 with no control
-    assert solution.losses["held_out"] < 0.2 * solution.losses["without_actor"]
-    assert z_error(solution) < 0.3
-    with pytest.raises(InputError, match="Only model=actor_critic"):
-        solution.u(0, torch.zeros(1, 2))
-
-
-def test_published_models_flag_drift_and_divergence_and_can_stop_early():
-    drifting = solve(HJB(dim=5), model=DeepBSDE(iterations=50, start_range=[-9, -9]))
-    assert drifting.status == "inaccurate"
-    assert "drifting" in drifting.message
-    diverged = solve(LinearQuadratic(), model=DeepBSDE(iterations=50, learning_rate=1e4))
-    assert (diverged.status, diverged.value) == ("failed", None)
-    assert solve(HJB(dim=5), model=ActorCriticPaper(iterations=3000, patience=60)).history[-1].iteration < 3000
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -7,42 +7,25 @@ from benchmarks.cases import CASES, blow_up, call, fast_oscillation
 from benchmarks.families import FAMILIES, draw
 from benchmarks.formula import Formula, rescaled
 from benchmarks.headline import TARGETS
-from bsde_rl import ActorCritic, solve
+from bsde_rl import ActorCritic, DeepBSDE, solve
 from bsde_rl.analysis.references import references
 from bsde_rl.analysis.z_error import z_error
 from bsde_rl.equations import HJB, LinearQuadratic, built_in
-from bsde_rl.noise import Noise
-from bsde_rl.paths.rollout import paths_from_x0
+from tests.accuracy.judging import assert_actor_learned, assert_benchmark, assert_solved
 
 SEED = 7
 
 
-def assert_solved(solution, truth, uncertainty=0.0, tolerance=1e-3):
-    assert solution.status == "ok", solution.message
-    miss = abs(solution.value - truth) - uncertainty
-    assert miss <= 2 * solution.error
-    assert miss <= tolerance * abs(truth) or not truth
-
-
-def assert_actor_learned(solution, tolerance):
-    """Sampling alone can find the value of a linear equation, so look at Z as well."""
-    if (error := z_error(solution)) is not None:
-        assert error < tolerance
-        return
-    paths = paths_from_x0(solution.problem, 20, 2000, Noise(solution.problem.device, 0))
-    z = solution.trained.read(paths.grid.times[:-1, 0], paths.x[:-1, 0]).z
-    payoff = solution.problem.terminal(paths.x[-1])[0]
-    assert (payoff - (z * paths.dw[:, 0]).sum((0, 2))).std() <= 0.7 * payoff.std() or not payoff.std()
-
-
 @pytest.mark.parametrize("name", TARGETS)
 def test_benchmarks(name):
-    equation = built_in(name)()
-    solution = solve(equation, seed=SEED)
-    uncertainty = {"pricing_option": 0.003, "default_risk": 0.01}.get(name, 0.0)
-    # The targets are root mean squares, so one run may be off by two of them.
-    assert_solved(solution, equation.reference(), uncertainty, min(1e-3, 2 * TARGETS[name][0]))
-    assert_actor_learned(solution, 0.03)
+    assert_benchmark(name, solve(built_in(name)(), seed=SEED))
+
+
+def test_dbsde_on_hjb_with_its_published_settings():
+    solution = solve(HJB(), model=DeepBSDE(start_range=[0, 1]), seed=7)
+    assert (solution.status, solution.parameters, solution.error) == ("ok", 660_161, None)
+    assert solution.value == pytest.approx(4.5901617, rel=4e-3)
+    assert "no error bar" in solution.message
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -27,7 +27,13 @@ def number(output, label):
 
 @pytest.mark.parametrize(
     ("name", "label", "expected"),
-    [("minimal", "u(0, x0) =", 9.55), ("asian", "price =", 5.763), ("dense_control", "cost =", None)],
+    [
+        ("minimal", "u(0, x0) =", 9.55),
+        ("asian", "price =", 5.763),
+        ("dense_control", "cost =", None),
+        *((name, "u(0, x0) =", None) for name in ("own_network", "own_method", "certify")),
+        ("initial_value", "u(0.3, 0) =", None),
+    ],
 )
 def test_examples(tmp_path, name, label, expected):
     output = shell(f"python examples/{name}.py", tmp_path)

@@ -60,7 +60,7 @@ def test_the_training_residual_is_the_walkers(breakpoints):
 def remainder_of(equation, u):
     problem = prepare(equation, Discretization())
     critic = FunctionCritic(problem, fly_pilot(problem, None, 10, Noise(CPU, 0)), u, Noise(CPU, 1))
-    samples = [remainder_sample(critic, 0.0, problem.x0, 24, Noise(CPU, 2, index))[0] for index in range(3)]
+    samples = [remainder_sample(critic, 0.0, problem.x0, 24, Noise(CPU, 2, index))[0] for index in range(12)]
     return torch.cat(samples).mean().item()
 
 

@@ -1,6 +1,7 @@
 """The term that the Newton step leaves: the integral along paths of what is not linear in the critic's error."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from bsde_rl.margins import MOST_LATER_TERMS, QUANTILE, REMAINDER_GRID, SMALL_REMAINDER
+from bsde_rl.margins import MOST_LATER_TERMS, QUANTILE, REMAINDER_GRID, SMALL_REMAINDER, UNCANCELLED
 from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.directions import main_directions
 from bsde_rl.methods.actor_critic.local import LATEST, nudged
@@ -16,7 +17,6 @@ from bsde_rl.methods.actor_critic.newton import NewtonSampler, Walker
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import stream
-from bsde_rl.problem.problem import Problem
 from bsde_rl.sampling.estimate import scale_of
 from bsde_rl.sampling.multilevel import Multilevel
 from bsde_rl.sampling.tally import Tally
@@ -43,15 +43,16 @@ def _visit(critic: Critic, t: float, x: Tensor, steps: int, noise: Noise) -> tup
     return stop, walker.x, walker.log_weight[:, 0].exp() * 2 * left * (1 - fraction)
 
 
-def _curved_directions(problem: Problem, t: Tensor, x: Tensor, y: Tensor, z: Tensor, noise: Noise) -> Tensor | None:
+def _curved_directions(critic: Critic, t: Tensor, x: Tensor, y: Tensor, z: Tensor, noise: Noise) -> Tensor | None:
     """A few orthonormal directions of z outside which the driver is linear, or None if there are many.
 
     Errors in other directions leave no remainder, and measuring them would only add noise.
     """
-    rows = 4 * _MOST_RANK
+    problem, rows, variation = critic.problem, 4 * _MOST_RANK, critic.scales.value_scale
+    reach = torch.maximum(z.norm(dim=-1).mean(), variation / problem.horizon**0.5)  # a poor critic may have no z
     size = noise.uniform(len(t), rows, 1, dtype=z.dtype) * 2
-    moved_y = y + size[..., 0] * (y.roll(1, 0) - y)
-    moved_z = z + size * z.norm(dim=-1).mean() * noise.normal(len(t), rows, problem.noise_dim, dtype=z.dtype)
+    moved_y = y + size[..., 0] * (y.roll(1, 0) - y + variation * noise.normal(len(t), rows, dtype=y.dtype))
+    moved_z = z + size * reach * noise.normal(len(t), rows, problem.noise_dim, dtype=z.dtype)
     change = problem.linearise(t, x.repeat(1, rows, 1), moved_y, moved_z).tilt - problem.linearise(t, x, y, z).tilt
     change = normalize(change.flatten(0, 1).double(), dim=1, eps=1e-300)
     basis, shares = main_directions(change, min(_MOST_RANK, problem.noise_dim), noise)
@@ -60,11 +61,22 @@ def _curved_directions(problem: Problem, t: Tensor, x: Tensor, y: Tensor, z: Ten
     return basis[shares >= _NO_SHARE * shares.max()].to(z.dtype)
 
 
+def _mean_gradient_change(gradient_at: Callable[[Tensor], Tensor], first: Tensor, second: Tensor) -> Tensor:
+    """The mean of f'(V + s e) - f'(V) over s in (0, 1), from two independent estimates of e.
+
+    Its odd part is f'' e / 2, taken as a central difference, which also sees a kink. Its even part, f''' e e / 6,
+    is all there is where V sits on an inflection. That of the noise alone is taken off it.
+    """
+    error, noise = (first + second) / 2, (first - second) / 2
+    up, down = gradient_at(error), gradient_at(-error)
+    return (up - down) / 4 + ((up + down) - (gradient_at(noise) + gradient_at(-noise))) / 6
+
+
 @torch.no_grad()
 def remainder_sample(critic: Critic, t: float, x: Tensor, steps: int, noise: Noise) -> tuple[Tensor, float]:
     """Numbers whose mean is the remainder, and the work that they took.
 
-    That is the integral of e' f'' e / 2 along paths, for the critic's error e in (y, z). One estimate of e
+    That is the integral of f(V + e) - f(V) - f'(V) e along paths, for the critic's error e in (y, z). One estimate of e
     moves the driver's gradient. An independent one, taken along that very move, multiplies it, so that noise
     neither biases the product nor grows with the dimension.
     """
@@ -77,27 +89,28 @@ def remainder_sample(critic: Critic, t: float, x: Tensor, steps: int, noise: Noi
         """Of y, and of z along these directions of the noise."""
         move = problem.diffuse(t_visited, points.repeat(1, direction.shape[1], 1), direction)
         value_error, slope = nudged(critic, t_visited, points[:, 0], move * reach, steps, noise)
-        return value_error.mean(1, keepdim=True), slope[..., None] / reach
+        return value_error, slope[..., None] / reach
 
-    def gradient_change(y_error: Tensor, z_error: Tensor) -> tuple[Tensor, Tensor]:
-        """f'' e as a central difference, which also sees a kink."""
-        up, down = (problem.linearise(t_visited, points, y + side * y_error, z + side * z_error) for side in (1, -1))
-        return (up.growth - down.growth) / 2, (up.tilt - down.tilt) / 2
+    def gradient_at(error: Tensor) -> Tensor:
+        """The driver's gradient in (y, z), at the critic's plus this error."""
+        _, growth, tilt = problem.linearise(t_visited, points, y + error[..., 0], z + error[..., 1:])
+        return torch.cat([growth[..., None], tilt], -1)
 
-    basis = _curved_directions(problem, t_visited, points, y, z, noise)
+    basis = _curved_directions(critic, t_visited, points, y, z, noise)
     pairs = _PAIRS_AT_A_KINK if basis is not None and problem.noise_dim > 1 and len(basis) == 1 else _PAIRS
     rank = problem.noise_dim if basis is None else len(basis)
     direction = normalize(noise.normal(_POINTS, pairs, rank, dtype=problem.dtype), dim=-1) * rank**0.5
     direction = direction if basis is None else direction @ basis
     value_error, slope = errors_along(direction)
-    growth, tilt = gradient_change(value_error, (slope * direction).mean(1, keepdim=True))
+    errors = torch.cat([value_error[..., None], slope * direction], -1)
+    change = _mean_gradient_change(gradient_at, *(half.mean(1, keepdim=True) for half in errors.chunk(2, 1)))
     each_pass = critic.cost(2 * pairs * _POINTS, steps)
-    if not (growth.any() or tilt.any()):  # the driver is linear
+    if not change.any():  # the driver is linear
         return torch.zeros_like(weights), work + each_pass
+    growth, tilt = change[..., 0], change[..., 1:]
     length = tilt.norm(dim=-1, keepdim=True)
     value_error, slope = errors_along((tilt / length).nan_to_num().repeat(1, pairs, 1))
-    curvature = growth * value_error + (length * slope).mean(1)
-    return weights * curvature[:, 0] / 2, work + 2 * each_pass
+    return weights * (growth * value_error + (length * slope)[..., 0]).mean(1), work + 2 * each_pass
 
 
 @dataclass
@@ -132,7 +145,10 @@ class Remainder(ErrorTerm):
         """Far from the solution Newton's method converges slowly, so a large remainder has more terms behind it."""
         scale = scale_of(self.ladder.value + self.shift, self.ladder.payoff_size)
         small = SMALL_REMAINDER * min(scale, self.sampler.variation)
-        return abs(self.shift) * (1 + min(MOST_LATER_TERMS, abs(self.shift) / (small or 1.0)))
+        later = abs(self.shift) * min(MOST_LATER_TERMS, abs(self.shift) / (small or 1.0))
+        if not self.sampler.critic.smooth:  # a poor function's remainder can cancel between places, and they need not
+            later += UNCANCELLED * self.tally.variance / self.sampler.variation
+        return abs(self.shift) + later
 
     @property
     def lasting(self) -> float:

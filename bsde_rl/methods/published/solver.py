@@ -22,17 +22,28 @@ from bsde_rl.solution import Solution
 _HELD_OUT_PATHS, _WEIGHTS, _TRAINING, _FOOTPRINT = range(4)
 _HELD_OUT = 256
 _DIVERGED = 10  # times the untrained loss
+_SETTLED = 0.0075  # of the value: about the error that these models have at best
+_NOISE_SHARE = 0.03  # of the spread of the terminal mismatch, by which batches alone move the read-out
+_WORSE = 1.05  # times a held-out loss, beyond its noise on shared paths
+_LARGE_MISMATCH = 0.2  # of the value: the driver then sees a Y far from u along the way
 
 
-def _still_drifting(events: list[Event], noise_floor: float) -> bool:
-    """Whether the read-out moved, between the last two tenths of training, by more than it wobbles."""
+def _still_drifting(events: list[Event], noise: float) -> bool:
+    """Whether the read-out kept moving one way over the last three tenths of training, by more than it wobbles."""
     values = [event.value for event in events if event.value is not None]
     span = max(2, len(values) // 10)
-    if len(values) < 2 * span:
+    if len(values) < 3 * span:
         return True
-    before, last = values[-2 * span : -span], values[-span:]
-    move = abs(statistics.fmean(last) - statistics.fmean(before))
-    return move > max(5e-3 * abs(last[-1]), noise_floor, 1.5 * statistics.stdev(last))
+    first, middle, last = (statistics.fmean(values[len(values) - back * span :][:span]) for back in (3, 2, 1))
+    wobble = max(_SETTLED * abs(last), _NOISE_SHARE * noise, 2 * statistics.stdev(values[-span:]))
+    return (middle - first) * (last - middle) > 0 and abs(last - first) > wobble
+
+
+def _actor_harms(losses: dict[str, float], value: float, plain_value: float, plain_loss: float) -> bool:
+    """Whether no actor fits better, where that matters: the value is not simply that of having none."""
+    worse = losses["held_out"] > _WORSE * min(plain_loss, losses["without_actor"])
+    moved = abs(value - plain_value) > max(_SETTLED * abs(value), 3 * (plain_loss / _HELD_OUT) ** 0.5)
+    return worse and (moved or losses["held_out"] ** 0.5 > _LARGE_MISMATCH * abs(value))
 
 
 def solve_published(job: Job, settings: PublishedMethod) -> Solution:
@@ -68,10 +79,10 @@ def solve_published(job: Job, settings: PublishedMethod) -> Solution:
         return job.solution(failure(f"{cause}. Lower the learning rate"), parameters=size)
 
     value, doubt = model.eval().start().item(), ""
-    if _still_drifting(job.history.events, 0.02 * plain_loss**0.5):
+    if _still_drifting(job.history.events, plain_loss**0.5):
         doubt = " It was still drifting when training ended: raise model.iterations."
-    elif final["held_out"] > 3 * plain_loss and abs(value - plain_start.item()) > plain_loss**0.5:
-        doubt = " It is stuck where a constant with no actor fits far better: raise model.iterations."
+    elif _actor_harms(final, value, plain_start.item(), plain_loss):
+        doubt = " It has not converged, since having no actor fits better: raise model.iterations."
     message = f"This is the network's own read-out, and it has no error bar.{doubt}"
     spread, payoff = held_out.x.flatten(0, 2).std(0), problem.terminal(held_out.x[-1])
     scales = Scales(problem.x0, torch.where(spread > 0, spread, 1.0), model.start(), payoff.std())
