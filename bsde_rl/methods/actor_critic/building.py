@@ -1,6 +1,7 @@
 """Choose the default critic's features and scales from the pilot."""
 
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from bsde_rl.methods.actor_critic.feature_critic import MOST_DENSE, FeatureCriti
 from bsde_rl.methods.actor_critic.features import Hints
 from bsde_rl.methods.actor_critic.network import CENTRE_TERMS, TREND_TERMS, Network, Shape
 from bsde_rl.methods.actor_critic.pilot import Pilot
+from bsde_rl.methods.actor_critic.sums import Sums, Table
 from bsde_rl.methods.actor_critic.time_basis import time_basis
 from bsde_rl.noise import Noise
 from bsde_rl.problem.problem import Problem
@@ -101,7 +103,7 @@ def _scale_features(network: Network, problem: Problem, pilot: Pilot, hints: Hin
 
 
 @torch.no_grad()
-def build_critic(problem: Problem, pilot: Pilot, width: int, dense: bool, noise: Noise) -> FeatureCritic:
+def build_critic(problem: Problem, pilot: Pilot, width: int, dense: bool, noise: Noise, table: Table | None = None) -> FeatureCritic:
     """An untrained critic whose inputs and output are of order one on the pilot's paths."""
     double = replace(problem, dtype=torch.float64)
     dim, basis = problem.dim, time_basis(pilot.t, problem.horizon)
@@ -113,12 +115,15 @@ def build_critic(problem: Problem, pilot: Pilot, width: int, dense: bool, noise:
     side, sigma = _extreme_side(slope * spread, (pilot.end[0] - centre) / spread), _typical_sigma(double, pilot, spread)
     counts = {"payoff": 1, "extreme": abs(side), "squares": _SQUARES, "projections": min(dim, _PROJECTIONS)}
     features = {name: count for name, count in counts.items() if count} | dense_features(dim, dense)
+    features |= {"sums": 1} if table else {}
     shape = Shape(
         dim, problem.noise_dim, problem.horizon, width, features, kinked, pilot.heavy_tails, tuple(sigma.shape)
     )
 
     critic = FeatureCritic(double, shape, noise)
     network = critic.network
+    if table:
+        cast(Sums, network.features["sums"]).fill(table)
     critic.variates.sigma.copy_(sigma)
     network.centre.copy_(course)
     network.spread.copy_(spread)

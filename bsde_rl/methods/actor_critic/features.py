@@ -25,6 +25,7 @@ AddGradient = Callable[[Tensor | None, Tensor], Tensor]
 class Point(NamedTuple):
     elapsed: Tensor  # t / T
     basis: Tensor
+    x: Tensor
     scaled: Tensor  # x, less its centre and over its spread
     spread: Tensor
     payoff: Tensor
@@ -48,6 +49,7 @@ class Shock(NamedTuple):
     unit: Tensor  # dw / sqrt(dt)
     excess: Tensor  # its square less one
     sigma: Tensor  # in scaled coordinates
+    dt: Tensor  # (groups, 1, 1)
 
 
 def _add_product(total: Tensor | None, first: Tensor, second: Tensor) -> Tensor:
@@ -56,7 +58,7 @@ def _add_product(total: Tensor | None, first: Tensor, second: Tensor) -> Tensor:
 
 class Feature(nn.Module):
     fades: ClassVar[bool] = False  # early on it says little and may be singular, so it fades in
-    starts_at_zero: ClassVar[bool] = False  # so its weight in the output must not
+    starts_in_output: ClassVar[bool] = False  # with weight one, since it starts at zero or as a guess of u
     locates: ClassVar[bool] = False  # its first number tells how far x is from where the network was scaled
 
     def __init__(self, count: int, dim: int) -> None:
@@ -73,7 +75,7 @@ class Feature(nn.Module):
         """By what to divide each number, given how much it varies on the pilot's paths."""
         return variation
 
-    def second_order(self, shock: Shock) -> Tensor | None:
+    def second_order(self, point: Point, shock: Shock) -> Tensor | None:
         """Each number's move that is quadratic in the noise, less its mean and over dt, if that is known."""
         return None
 
@@ -163,8 +165,8 @@ class Squares(Feature):
     def size(self, variation: Tensor, hints: Hints) -> Tensor:
         return torch.full_like(variation, max(variation[0].item(), self.dim**0.5) * self.count**0.5)
 
-    def second_order(self, shock: Shock) -> Tensor:
-        weights, (unit, excess, sigma) = self.initial + self.learned, shock
+    def second_order(self, point: Point, shock: Shock) -> Tensor:
+        weights, (unit, excess, sigma, _) = self.initial + self.learned, shock
         if sigma.ndim == 2:
             return linear((unit @ sigma).square() - sigma.square().sum(0), weights)
         return linear(excess, weights * sigma.square()) if sigma.ndim == 1 else linear(excess * sigma.square(), weights)
@@ -200,7 +202,7 @@ class Projections(Feature):
 class Forms(Feature):
     """Full quadratic forms."""
 
-    starts_at_zero = True
+    starts_in_output = True
 
     def __init__(self, count: int, dim: int) -> None:
         super().__init__(count, dim)
@@ -223,8 +225,8 @@ class Forms(Feature):
     def size(self, variation: Tensor, hints: Hints) -> Tensor:
         return torch.full_like(variation, _FORM_SIZE)
 
-    def second_order(self, shock: Shock) -> Tensor:
-        forms, (unit, _, sigma) = self._matrices(), shock
+    def second_order(self, point: Point, shock: Shock) -> Tensor:
+        forms, (unit, _, sigma, _) = self._matrices(), shock
         if sigma.ndim == 2:
             forms = [sigma @ form @ sigma.T for form in forms]
             means = [form.trace() for form in forms]
@@ -236,13 +238,3 @@ class Forms(Feature):
     @property
     def work(self) -> float:
         return self.count * (0.15 + self.dim / 500)
-
-
-# These names are part of the saved format.
-FEATURES: dict[str, type[Feature]] = {
-    "payoff": Payoff,
-    "extreme": Extreme,
-    "squares": Squares,
-    "projections": Projections,
-    "forms": Forms,
-}

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from bsde_rl.methods.actor_critic.features import FEATURES, AddGradient, Feature, Point
+from bsde_rl.methods.actor_critic.features import AddGradient, Extreme, Feature, Forms, Payoff, Point, Projections, Squares
+from bsde_rl.methods.actor_critic.sums import Sums
 from bsde_rl.methods.actor_critic.time_basis import TIME_TERMS, time_basis
 from bsde_rl.noise import Noise
 
@@ -23,6 +24,16 @@ _LEVEL_GAIN = 4.0  # the level may have much further to go than any slope
 _SHARPENING_GAIN = 1.5
 _FIRST_WEIGHTS, _FIRST_BIASES = 0.35, 0.5  # so that units start where SiLU bends
 _NEW_FEATURE_SCALE = 3.0  # of one that is added to a trained network; it starts at zero, so it has none of its own
+
+# These names are part of the saved format.
+FEATURES: dict[str, type[Feature]] = {
+    "payoff": Payoff,
+    "extreme": Extreme,
+    "squares": Squares,
+    "projections": Projections,
+    "forms": Forms,
+    "sums": Sums,
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +53,7 @@ class Output(NamedTuple):
     gradient: Tensor  # (groups, rows, d)
     hidden: Tensor  # (groups, rows, width)
     sensitivities: tuple[Tensor, ...]  # the value's derivatives in each kind of feature
+    point: Point
 
 
 def _silu(argument: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,7 +90,7 @@ class Network(nn.Module):
         self.register_buffer(
             "fading", torch.tensor([kind.fades for kind in self.kinds for _ in range(kind.count)]), False
         )
-        starts = [torch.eye(kind.count, TIME_TERMS) * kind.starts_at_zero for kind in self.kinds]
+        starts = [torch.eye(kind.count, TIME_TERMS) * kind.starts_in_output for kind in self.kinds]
         self.register_buffer("direct_start", torch.cat([torch.zeros(1, TIME_TERMS), *starts]), persistent=False)
         self.first = nn.Parameter(noise.normal(width, count) * _FIRST_WEIGHTS)
         self.turn = nn.Parameter(torch.zeros(width, count))  # how the first layer changes with time
@@ -97,7 +109,7 @@ class Network(nn.Module):
     def point(self, t: Tensor, x: Tensor, payoff: Tensor, payoff_slope: Tensor | None = None) -> Point:
         basis = time_basis(t, self.shape.horizon).to(x.dtype)
         scaled = (x - (basis[:, :CENTRE_TERMS] @ self.centre)[:, None]).div_(self.spread)
-        return Point(t / self.shape.horizon, basis, scaled, self.spread, payoff, payoff_slope)
+        return Point(t / self.shape.horizon, basis, x, scaled, self.spread, payoff, payoff_slope)
 
     def raw_features(self, point: Point) -> tuple[Tensor, tuple[AddGradient, ...]]:
         values, adders = zip(*(kind.forward(point) for kind in self.kinds), strict=True)
@@ -142,4 +154,4 @@ class Network(nn.Module):
         for add_gradient, own in zip(reversed(adders), reversed(sensitivities), strict=True):
             gradient = add_gradient(gradient, own)
         assert gradient is not None
-        return Output((basis @ self.baseline)[:, None] + self.value_scale * value, gradient, hidden, sensitivities)
+        return Output((basis @ self.baseline)[:, None] + self.value_scale * value, gradient, hidden, sensitivities, point)

@@ -21,6 +21,7 @@ _FAR = 2.5  # times the error that the network may have: its size or its grid is
 _LONG_STAGE = 1000  # iterations, beyond which a larger batch does more than further ones
 _COOLING, _COOLING_AFTER_SETBACK = 0.6, 0.3  # of the learning rate
 _MOST_SETBACKS = 2
+_SUMMED_LENGTH, _SUMMED_RATE = 0.25, 0.2  # of the first stage's iterations and learning rate
 _ENLARGEMENT = 1.4  # of the cost, when the network grows
 _LEAST_USEFUL = 0.3  # of the wanted stage
 _TRAINING_SHARE = 0.7  # of the budget, at most
@@ -42,6 +43,7 @@ class Stage:
     steered: int  # paths in four that follow the policy
     extrapolated: bool
     setbacks: int = 0  # stages that set out from this one and came out worse
+    summed: bool = False  # the network has a table of functions of each coordinate
 
     @property
     def finest(self) -> int:
@@ -91,6 +93,17 @@ def restart_stage(model: ActorCritic, previous: Stage, planned: Stage) -> Stage:
     )
 
 
+def summed_stage(model: ActorCritic, previous: Stage, planned: Stage) -> Stage:
+    """A short and gentle stage from scratch, since the table may leave little to learn."""
+    return replace(
+        planned,
+        iterations=math.ceil(_SUMMED_LENGTH * model.iterations),
+        learning_rate=_SUMMED_RATE * model.learning_rate,
+        width=previous.width,
+        summed=True,
+    )
+
+
 def _wants_finer_grid(stage: Stage, evidence: Evidence) -> bool:
     """The network learns its grid's solution, and its control variates suit that grid."""
     if stage.extrapolated and stage.index == 0:  # it has no time-step bias to mend
@@ -125,6 +138,7 @@ def _wanted(stage: Stage, evidence: Evidence) -> Stage:
         dense=stage.dense or (far and stage.index > 0),
         steered=stage.steered or MIXED * evidence.steers,
         extrapolated=stage.extrapolated,
+        summed=stage.summed,
     )
 
 

@@ -12,6 +12,7 @@ from bsde_rl.methods.actor_critic.building import build_critic, wants_forms
 from bsde_rl.methods.actor_critic.checkpoint import Checkpoint
 from bsde_rl.methods.actor_critic.correction import Correction, confirmed
 from bsde_rl.methods.actor_critic.critic import Critic
+from bsde_rl.methods.actor_critic.lines import payoff_is_nearly_a_sum, solve_lines, table_work
 from bsde_rl.methods.actor_critic.local import spot_check
 from bsde_rl.methods.actor_critic.loss import return_losses
 from bsde_rl.methods.actor_critic.own_critic import ModuleCritic
@@ -28,11 +29,14 @@ from bsde_rl.settings import TOLERANCE
 from bsde_rl.solution import Solution
 
 _PILOT, _WEIGHTS, _TRAINING, _ESTIMATE, _SPOTS, _FOOTPRINT, _WARM_START = range(7)
+_LINES = 20
 _LEAST_SAMPLING = 0.7  # beside the work of a first stage: so little time buys accuracy well inside the tolerance
 _REMAINDER_SHARE = 0.6  # of the target: beyond it, too little is left for sampling
 _FAR_OFF = 30  # times the error that the network may have
 _BETTER, _WORSE = 0.7, 1.5  # times the loss of the stage before, beyond its noise
 _MOST_FUTILE = 2
+_PROMISING = 0.9  # times the best loss: a critic that gets there untrained will go further
+_TABLE_SHARE = 0.1  # of the budget, at most, for a table that may prove useless
 _CHECKPOINT_FROM = 2.0  # work below which starting again is as good as resuming
 _MOST_EXTRA_BUDGET, _EXTRA_BUDGET_POWER = 10.0, 0.7  # for a tolerance tighter than the default
 # What a region aims for while this share of the budget is unspent, in tolerances: by default 0.07%, 4% and 1.6%.
@@ -57,6 +61,7 @@ class _Progress:
     diverged: bool = False
     futile: int = 0  # stages in a row that left the network far off and its loss much as it was
     stalled: bool = False  # the last stage did not make sampling much cheaper
+    tried_sums: bool = False
 
 
 class _Run:
@@ -78,7 +83,11 @@ class _Run:
     def _new_critic(self, stage: Stage, pilot: Pilot, guide: Critic | None) -> Critic:
         weights, start = (self.job.noise(purpose, stage.index) for purpose in (_WEIGHTS, _WARM_START))
         if self.model.network is None:
-            critic = build_critic(self.problem, pilot, stage.width, stage.dense, weights)
+            table = None
+            if stage.summed and guide is not None:
+                table = solve_lines(guide, pilot, stage.steps, self.job.noise(_LINES, stage.index))
+                self.progress.work += table_work(guide, stage.steps)
+            critic = build_critic(self.problem, pilot, stage.width, stage.dense, weights, table)
             warm_start(critic, stage.batches(self.region), start, guide)
             return critic
         own = ModuleCritic(self.problem, pilot.scales, pilot.heavy_tails, self.model.network, weights)
@@ -144,6 +153,28 @@ class _Run:
         )
         return planner.next_stage(best.stage, evidence)
 
+    def _try_sums(self, best: _Candidate, planned: Stage) -> _Candidate:
+        """Start again from a sum of functions of each coordinate, if untrained that beats the best critic."""
+        self.progress.tried_sums = True
+        possible = self.model.network is None and self.region is None
+        affordable = table_work(best.critic, planned.steps) < _TABLE_SHARE * self.budget
+        if not (possible and affordable and payoff_is_nearly_a_sum(self.job.problem, self.pilot)):
+            return best
+        stage = planner.summed_stage(self.model, best.stage, planned)
+        critic = self._new_critic(stage, self.pilot, best.critic)
+        losses = return_losses(critic, best.stage.batches(None), self.job.noise(_LINES))
+        print("trial", float(next(losses) * critic.scales.value_scale), best.loss, self.progress.work, __import__("time").process_time())
+        if not next(losses) * critic.scales.value_scale < _PROMISING * best.loss:
+            return best
+        try:
+            candidate = self._train(stage, critic)
+        except Divergence:
+            return best
+        if math.isfinite(candidate.correction.error):
+            best, candidate = candidate, best
+        self.progress.work += candidate.correction.work
+        return best
+
     def _advance(self, best: _Candidate, stage: Stage) -> _Candidate:
         """Train this stage, and return the better critic."""
         progress, moved = self.progress, None
@@ -199,7 +230,7 @@ class _Run:
             # Sampling can uncover heavy tails that the first look missed, so training stays an option throughout.
             least = _LEAST_SAMPLING * best.stage.work(best.critic.cost) * self.model.iterations / best.stage.iterations
             if stage := self._wanted_stage(best):
-                best = self._advance(best, stage)
+                best = self._advance(best, stage) if self.progress.tried_sums else self._try_sums(best, stage)
             elif best.correction.improve(least, self.budget - self.progress.work):
                 self.job.history.estimating(self.progress.iterations, best.correction.value, best.correction.error)
             else:

@@ -63,7 +63,7 @@ class HermiteVariates(nn.Module):
 
 
 class Variates(HermiteVariates):
-    """With the second-order moves of the network's quadratic features, which are known."""
+    """With the second-order moves of the network's features, where they are known."""
 
     sigma: Tensor  # a typical sigma, in the network's scaled coordinates
 
@@ -79,8 +79,9 @@ class Variates(HermiteVariates):
         first_order, higher, gate, unit, excess = self.terms(output.hidden, z, t, dt, dw, horizon, value_scale)
         if self.sigma.numel():
             with torch.no_grad():
-                shock = Shock(unit, excess, self.sigma if diagonal is None else diagonal / network.spread)
-                moves = zip((kind.second_order(shock) for kind in network.kinds), output.sensitivities, strict=True)
+                sigma = self.sigma if diagonal is None else diagonal / network.spread
+                shock = Shock(unit, excess, sigma, dt.to(dw.dtype)[:, None, None])
+                moves = zip((kind.second_order(output.point, shock) for kind in network.kinds), output.sensitivities, strict=True)
                 known = torch.cat([move * sensitivity for move, sensitivity in moves if move is not None], -1)
                 quadratic = known.sum(-1) * dt.to(dw.dtype)[:, None]
             higher = torch.addcmul(higher, quadratic, 1 + gate)
