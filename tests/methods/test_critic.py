@@ -10,6 +10,7 @@ from bsde_rl.checks.prepare import prepare
 from bsde_rl.equations import HJB, DefaultRisk, LinearQuadratic
 from bsde_rl.methods.actor_critic.building import build_critic
 from bsde_rl.methods.actor_critic.feature_critic import FeatureCritic
+from bsde_rl.methods.actor_critic.lines import solve_lines
 from bsde_rl.methods.actor_critic.loss import Batches, return_losses, returns_less_critic
 from bsde_rl.methods.actor_critic.newton import walk
 from bsde_rl.methods.actor_critic.own_critic import FunctionCritic
@@ -31,7 +32,9 @@ EVERY_FEATURE = [DefaultRisk(dim=6), draw("reverting_control", 0)]
 def shaken(problem):
     """A critic whose every weight has a say, and its pilot."""
     pilot = fly_pilot(problem, None, 10, Noise(CPU, 0))
-    critic = build_critic(problem, pilot, 8, True, Noise(CPU, 1))
+    guide = build_critic(problem, pilot, 8, True, Noise(CPU, 1))
+    critic = build_critic(problem, pilot, 8, True, Noise(CPU, 1), solve_lines(guide, pilot, 10, Noise(CPU, 2)))
+    assert "sums" in critic.shape.features
     for index, weight in enumerate(critic.parameters()):
         weight.data += 0.1 * Noise(CPU, index).normal(*weight.shape)
     return critic, pilot

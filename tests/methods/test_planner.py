@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bsde_rl import ActorCritic
-from bsde_rl.methods.actor_critic.planner import MIXED, Evidence, first_stage, next_stage
+from bsde_rl.methods.actor_critic.planner import MIXED, Evidence, first_stage, next_stage, summed_stage
 from bsde_rl.problem.cost import Cost
 
 FIRST = first_stage(ActorCritic(), steps=20, dim=100, dense=False, steers=False, region=False, cpu=True)
@@ -25,6 +25,7 @@ CONTENT = Evidence(Cost(7e-4, 1.3e-6), 0.5, 0.1, 8, 8, False, False, training_wo
         ({"index": 1}, {"shortfall": 9}, {"width": 64, "dense": True}),
         ({"iterations": 1200}, {"shortfall": 9, "training_work": 9}, {"batch": 128}),
         ({"setbacks": 1}, {"shortfall": 2}, {"index": 11, "setbacks": 0, "steps": 40}),
+        ({"summed": True}, {"shortfall": 2}, {"summed": True}),
         ({"setbacks": 2}, {"shortfall": 2}, None),
         ({}, {"shortfall": 2, "training_work": 69.9}, None),
     ],
@@ -41,6 +42,11 @@ def test_no_stage_overruns_the_budget(shortfall, sampling_work, budget, spent):
     )
     following = next_stage(FIRST, evidence)
     assert following is None or following.work(evidence.cost) <= (1 - spent) * budget
+
+
+def test_a_better_table_is_trained_more_gently():
+    good, poor, useless = (summed_stage(ActorCritic(), FIRST, FIRST, loss).learning_rate for loss in (0.01, 0.1, 9))
+    assert good < poor < useless == FIRST.learning_rate
 
 
 def test_a_huge_problem_gets_a_smaller_batch_on_a_cpu_only():

@@ -103,7 +103,9 @@ def _scale_features(network: Network, problem: Problem, pilot: Pilot, hints: Hin
 
 
 @torch.no_grad()
-def build_critic(problem: Problem, pilot: Pilot, width: int, dense: bool, noise: Noise, table: Table | None = None) -> FeatureCritic:
+def build_critic(
+    problem: Problem, pilot: Pilot, width: int, dense: bool, noise: Noise, table: Table | None = None
+) -> FeatureCritic:
     """An untrained critic whose inputs and output are of order one on the pilot's paths."""
     double = replace(problem, dtype=torch.float64)
     dim, basis = problem.dim, time_basis(pilot.t, problem.horizon)

@@ -4,9 +4,10 @@ If u is a sum of functions h_i(t, x_i), then up to a function of time each of th
 
     dh_i/dt + |sigma_i|^2 h_i'' / 2 + drift . p + f(t, x, y, sigma' p) = 0,
 
-where p is h_i' in place i and the mean slope elsewhere. Otherwise their sum is only a feature, which training builds on.
+where p is h_i' in place i and the mean slope elsewhere. For any other u, the sum is a first guess.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -26,7 +27,7 @@ _MARGIN = 0.2  # of the range that they cover, on each side: estimating draws fa
 _ANCHORS = 4  # pairs of ends of paths, over which g is averaged
 _IMPLICIT = 0.55  # a little beyond Crank and Nicolson's half, which would let a kink ring
 _ENTANGLED = 0.3  # of the variance of g's slope: beyond it, the other coordinates have too much say
-_LEVEL_WORK, _NUMBER_WORK = 3e-3, 1.5e-8  # of a level, and of each coordinate of each knot in it
+_LEVEL_WORK, _NUMBER_WORK = 1e-3, 7e-9  # of a level, and of each coordinate of each knot in it
 
 
 def payoff_is_nearly_a_sum(problem: Problem, pilot: Pilot) -> bool:
@@ -148,7 +149,7 @@ def solve_lines(guide: Critic, pilot: Pilot, steps: int, noise: Noise) -> Table 
     lines = _Lines(problem, torch.cat([crowds.flatten(0, 1), pilot.x.flatten(0, 1)]))
     times = problem.horizon * (1 - torch.linspace(0, 1, LEVELS, dtype=torch.float64, device=problem.device).square())
     heights, all_heights, all_moves = lines.payoff(crowds[-1]), [], []
-    for later, earlier in zip(times[:-1], times[1:], strict=True):
+    for later, earlier in pairwise(times):
         middle, dt = (later + earlier)[None] / 2, later - earlier
         near = (path_times - middle).abs().argmin()
         heights = heights - lines.mean(heights, crowds[near])[:, None]

@@ -12,7 +12,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from bsde_rl.methods.actor_critic.features import AddGradient, Extreme, Feature, Forms, Payoff, Point, Projections, Squares
+from bsde_rl.methods.actor_critic.features import (
+    AddGradient,
+    Extreme,
+    Feature,
+    Forms,
+    Payoff,
+    Point,
+    Projections,
+    Squares,
+)
 from bsde_rl.methods.actor_critic.sums import Sums
 from bsde_rl.methods.actor_critic.time_basis import TIME_TERMS, time_basis
 from bsde_rl.noise import Noise
@@ -154,4 +163,6 @@ class Network(nn.Module):
         for add_gradient, own in zip(reversed(adders), reversed(sensitivities), strict=True):
             gradient = add_gradient(gradient, own)
         assert gradient is not None
-        return Output((basis @ self.baseline)[:, None] + self.value_scale * value, gradient, hidden, sensitivities, point)
+        return Output(
+            (basis @ self.baseline)[:, None] + self.value_scale * value, gradient, hidden, sensitivities, point
+        )

@@ -21,7 +21,8 @@ _FAR = 2.5  # times the error that the network may have: its size or its grid is
 _LONG_STAGE = 1000  # iterations, beyond which a larger batch does more than further ones
 _COOLING, _COOLING_AFTER_SETBACK = 0.6, 0.3  # of the learning rate
 _MOST_SETBACKS = 2
-_SUMMED_LENGTH, _SUMMED_RATE = 0.25, 0.2  # of the first stage's iterations and learning rate
+_SUMMED_LENGTH = 0.25  # of the first stage's iterations
+_SUMMED_RATE = 2.0  # of its learning rate, for each unit of relative loss
 _ENLARGEMENT = 1.4  # of the cost, when the network grows
 _LEAST_USEFUL = 0.3  # of the wanted stage
 _TRAINING_SHARE = 0.7  # of the budget, at most
@@ -88,17 +89,16 @@ def first_stage(model: ActorCritic, steps: int, dim: int, dense: bool, steers: b
 def restart_stage(model: ActorCritic, previous: Stage, planned: Stage) -> Stage:
     """A short stage from scratch. The policy may move again, so long training has to wait."""
     iterations = min(planned.iterations, 2 * model.iterations)
-    return replace(
-        planned, iterations=iterations, learning_rate=model.learning_rate, width=previous.width, steered=POLICY_ONLY
-    )
+    fresh = replace(planned, iterations=iterations, learning_rate=model.learning_rate, width=previous.width)
+    return replace(fresh, steered=POLICY_ONLY, summed=False)
 
 
-def summed_stage(model: ActorCritic, previous: Stage, planned: Stage) -> Stage:
-    """A short and gentle stage from scratch, since the table may leave little to learn."""
+def summed_stage(model: ActorCritic, previous: Stage, planned: Stage, loss: float) -> Stage:
+    """A short stage from a table with this relative loss. Steps larger than what is left to learn would spoil it."""
     return replace(
         planned,
         iterations=math.ceil(_SUMMED_LENGTH * model.iterations),
-        learning_rate=_SUMMED_RATE * model.learning_rate,
+        learning_rate=min(_SUMMED_RATE * loss, 1.0) * model.learning_rate,
         width=previous.width,
         summed=True,
     )

@@ -20,7 +20,7 @@ from bsde_rl.methods.actor_critic.pilot import Pilot, fly_pilot, pilot_under_pol
 from bsde_rl.methods.actor_critic.planner import POLICY_ONLY, Evidence, Stage
 from bsde_rl.methods.actor_critic.policies import training_policy
 from bsde_rl.methods.actor_critic.surface import Refining, Surface
-from bsde_rl.methods.actor_critic.warm_start import fit_level, warm_start
+from bsde_rl.methods.actor_critic.warm_start import fit_level, level_table, warm_start
 from bsde_rl.methods.job import Job
 from bsde_rl.methods.training.loop import rise_and_fall, train
 from bsde_rl.paths.footprint import survey_footprint
@@ -35,8 +35,9 @@ _REMAINDER_SHARE = 0.6  # of the target: beyond it, too little is left for sampl
 _FAR_OFF = 30  # times the error that the network may have
 _BETTER, _WORSE = 0.7, 1.5  # times the loss of the stage before, beyond its noise
 _MOST_FUTILE = 2
-_PROMISING = 0.9  # times the best loss: a critic that gets there untrained will go further
+_PROMISING = 2.0  # times the best loss, for a table before training, which soon learns a simple coupling
 _TABLE_SHARE = 0.1  # of the budget, at most, for a table that may prove useless
+_LEVELLING = 12  # iterations that cost as much as fitting the level of a table
 _CHECKPOINT_FROM = 2.0  # work below which starting again is as good as resuming
 _MOST_EXTRA_BUDGET, _EXTRA_BUDGET_POWER = 10.0, 0.7  # for a tolerance tighter than the default
 # What a region aims for while this share of the budget is unspent, in tolerances: by default 0.07%, 4% and 1.6%.
@@ -83,11 +84,7 @@ class _Run:
     def _new_critic(self, stage: Stage, pilot: Pilot, guide: Critic | None) -> Critic:
         weights, start = (self.job.noise(purpose, stage.index) for purpose in (_WEIGHTS, _WARM_START))
         if self.model.network is None:
-            table = None
-            if stage.summed and guide is not None:
-                table = solve_lines(guide, pilot, stage.steps, self.job.noise(_LINES, stage.index))
-                self.progress.work += table_work(guide, stage.steps)
-            critic = build_critic(self.problem, pilot, stage.width, stage.dense, weights, table)
+            critic = build_critic(self.problem, pilot, stage.width, stage.dense, weights)
             warm_start(critic, stage.batches(self.region), start, guide)
             return critic
         own = ModuleCritic(self.problem, pilot.scales, pilot.heavy_tails, self.model.network, weights)
@@ -153,27 +150,33 @@ class _Run:
         )
         return planner.next_stage(best.stage, evidence)
 
-    def _try_sums(self, best: _Candidate, planned: Stage) -> _Candidate:
-        """Start again from a sum of functions of each coordinate, if untrained that beats the best critic."""
+    def _from_table(
+        self, best: _Candidate, stage: Stage, pilot: Pilot, loss_to_beat: float = math.inf
+    ) -> tuple[Stage, Critic] | None:
+        """A fresh start from the equation solved along each coordinate, around the best critic's paths."""
+        lines, weights, start = (self.job.noise(purpose, stage.index) for purpose in (_LINES, _WEIGHTS, _WARM_START))
+        self.progress.work += table_work(best.critic, stage.steps)
+        table = solve_lines(best.critic, pilot, stage.steps, lines)
+        if table is None:
+            return None
+        critic = build_critic(self.problem, pilot, best.stage.width, stage.dense, weights, table)
+        loss = level_table(critic, stage.batches(None), start)
+        self.progress.work += replace(stage, iterations=_LEVELLING).work(critic.cost)
+        if not loss * critic.scales.value_scale < loss_to_beat:
+            return None
+        return planner.summed_stage(self.model, best.stage, stage, loss), critic
+
+    def _summed_start(self, best: _Candidate, stage: Stage, moved: Pilot | None) -> tuple[Stage, Critic] | None:
+        """A table is tried once, if u may be nearly a sum. One that was kept is made again when the policy moves."""
+        if best.stage.summed:
+            return moved and self._from_table(best, replace(stage, steered=POLICY_ONLY), moved)
+        if self.progress.tried_sums or self.model.network is not None or self.region is not None:
+            return None
         self.progress.tried_sums = True
-        possible = self.model.network is None and self.region is None
-        affordable = table_work(best.critic, planned.steps) < _TABLE_SHARE * self.budget
-        if not (possible and affordable and payoff_is_nearly_a_sum(self.job.problem, self.pilot)):
-            return best
-        stage = planner.summed_stage(self.model, best.stage, planned)
-        critic = self._new_critic(stage, self.pilot, best.critic)
-        losses = return_losses(critic, best.stage.batches(None), self.job.noise(_LINES))
-        print("trial", float(next(losses) * critic.scales.value_scale), best.loss, self.progress.work, __import__("time").process_time())
-        if not next(losses) * critic.scales.value_scale < _PROMISING * best.loss:
-            return best
-        try:
-            candidate = self._train(stage, critic)
-        except Divergence:
-            return best
-        if math.isfinite(candidate.correction.error):
-            best, candidate = candidate, best
-        self.progress.work += candidate.correction.work
-        return best
+        affordable = table_work(best.critic, stage.steps) < _TABLE_SHARE * self.budget
+        if not (affordable and payoff_is_nearly_a_sum(self.job.problem, self.pilot)):
+            return None
+        return self._from_table(best, stage, self.pilot, _PROMISING * best.loss)
 
     def _advance(self, best: _Candidate, stage: Stage) -> _Candidate:
         """Train this stage, and return the better critic."""
@@ -181,7 +184,9 @@ class _Run:
         if stage.steered and self._shortfall(best) > 1 and self.region is None:
             moved = pilot_under_policy(best.critic, self.pilot, stage.steps, self.job.noise(_PILOT, stage.index))
         try:
-            if moved is None:
+            if summed := self._summed_start(best, stage, moved):
+                candidate = self._train(*summed)
+            elif moved is None:
                 noise = self.job.noise(_WEIGHTS, stage.index)
                 candidate = self._train(stage, best.critic.grown(stage.width, stage.dense, noise))
             else:  # the earlier critic only steers the paths
@@ -189,6 +194,9 @@ class _Run:
                 candidate = self._train(stage, self._new_critic(stage, moved, best.critic), best.critic)
         except Divergence:
             progress.diverged = True
+            return best
+        if candidate.stage.summed and not best.stage.summed and not candidate.loss < best.loss:  # u is not a sum
+            progress.work += candidate.correction.work
             return best
         progress.stalled = not candidate.correction.sampling_work() < best.correction.sampling_work() / 2
         finite_error = math.isfinite(candidate.correction.error)
@@ -230,7 +238,7 @@ class _Run:
             # Sampling can uncover heavy tails that the first look missed, so training stays an option throughout.
             least = _LEAST_SAMPLING * best.stage.work(best.critic.cost) * self.model.iterations / best.stage.iterations
             if stage := self._wanted_stage(best):
-                best = self._advance(best, stage) if self.progress.tried_sums else self._try_sums(best, stage)
+                best = self._advance(best, stage)
             elif best.correction.improve(least, self.budget - self.progress.work):
                 self.job.history.estimating(self.progress.iterations, best.correction.value, best.correction.error)
             else:

@@ -95,4 +95,4 @@ class Sums(Feature):
 
     @property
     def work(self) -> float:
-        return 2.5
+        return 1.8

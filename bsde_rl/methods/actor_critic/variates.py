@@ -81,7 +81,11 @@ class Variates(HermiteVariates):
             with torch.no_grad():
                 sigma = self.sigma if diagonal is None else diagonal / network.spread
                 shock = Shock(unit, excess, sigma, dt.to(dw.dtype)[:, None, None])
-                moves = zip((kind.second_order(output.point, shock) for kind in network.kinds), output.sensitivities, strict=True)
+                moves = zip(
+                    (kind.second_order(output.point, shock) for kind in network.kinds),
+                    output.sensitivities,
+                    strict=True,
+                )
                 known = torch.cat([move * sensitivity for move, sensitivity in moves if move is not None], -1)
                 quadratic = known.sum(-1) * dt.to(dw.dtype)[:, None]
             higher = torch.addcmul(higher, quadratic, 1 + gate)

@@ -72,9 +72,9 @@ def _fit(critic: Critic, weights: Tensor, terms: Terms, paths: Paths) -> float:
     return best[0]
 
 
-def _paths(critic: Critic, batches: Batches, noise: Noise) -> Paths:
+def _paths(critic: Critic, batches: Batches, noise: Noise, most_groups: int = _MOST_GROUPS) -> Paths:
     fitting = _MOST_NUMBERS // (batches.size * batches.steps * (critic.problem.dim + 200))
-    groups = max(_FEWEST_GROUPS, min(_MOST_GROUPS, fitting))
+    groups = max(_FEWEST_GROUPS, min(most_groups, fitting))
     return training_paths(critic, replace(batches, extrapolated=False), groups, noise)[0]
 
 
@@ -87,6 +87,16 @@ def warm_start(critic: FeatureCritic, batches: Batches, noise: Noise, guide: Cri
         loss = _fit(critic, weights, terms, _paths(critic, batches, noise))
     if not loss < (_GOOD_STEERED_FIT if batches.steered else _GOOD_FIT):
         weights.zero_()
+
+
+@torch.no_grad()
+def level_table(critic: FeatureCritic, batches: Batches, noise: Noise) -> float:
+    """Fit only the function of time that a table leaves open, and return the loss. More would add noise to it."""
+
+    def constant(t: Tensor, x: Tensor, payoff: Tensor) -> Tensor:
+        return critic.network.direct_terms(t, x, payoff)[..., :1]
+
+    return _fit(critic, critic.network.direct[:1], constant, _paths(critic, batches, noise, _FEWEST_GROUPS))
 
 
 @torch.no_grad()
