@@ -9,8 +9,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from bsde_rl.checks.scouts import Points
 from bsde_rl.checks.short_steps import CHANCE, persists, sign_vectors
-from bsde_rl.checks.structure import Points
 from bsde_rl.errors import InputError
 from bsde_rl.noise import Noise
 from bsde_rl.problem.problem import Problem

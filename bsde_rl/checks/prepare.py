@@ -1,5 +1,6 @@
 """From a user's equation to a checked problem."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -7,7 +8,10 @@ import torch
 from bsde_rl.checks.exact_step import check_exact_step
 from bsde_rl.checks.machine import named_device
 from bsde_rl.checks.probe import probe
-from bsde_rl.checks.structure import find_structure, scout
+from bsde_rl.checks.roughness import find_roughness
+from bsde_rl.checks.scouts import PLAIN, WIDE, Points, scout
+from bsde_rl.checks.structure import find_structure
+from bsde_rl.checks.timing import find_timing
 from bsde_rl.errors import InputError
 from bsde_rl.isolation import isolated
 from bsde_rl.noise import Noise
@@ -15,6 +19,16 @@ from bsde_rl.problem.equation import Equation
 from bsde_rl.problem.problem import Problem
 from bsde_rl.problem.region import Box
 from bsde_rl.settings import Discretization
+
+_FOR_ROUGHNESS = 1.5  # times as wide as real paths. A jump that these miss is met too rarely to set the order.
+_STEPS_KEPT = 3
+
+
+def _together(scouts: Iterator[Points]) -> Points:
+    """The groups of a few steps, spread over the horizon and ending with the last."""
+    steps = list(scouts)
+    times, points = zip(*steps[:: -max(1, len(steps) // _STEPS_KEPT + 1)], strict=True)
+    return torch.cat(times), torch.cat(points)
 
 
 def bind(equation: Equation, discretization: Discretization, device: str) -> Problem:
@@ -30,9 +44,11 @@ def bind(equation: Equation, discretization: Discretization, device: str) -> Pro
 def check(problem: Problem, region: Box | None = None) -> Problem:
     """Refuse an equation that cannot be solved as written; otherwise note the shortcuts that it allows."""
     problem, noise = probe(problem), Noise(problem.device, 2)
+    problem = find_timing(problem, _together(scout(problem, region, noise, PLAIN)), noise)
     if problem.steps_exactly:
-        check_exact_step(problem, scout(problem, region, noise), noise)
-    return find_structure(problem, scout(problem, region, noise), noise)
+        check_exact_step(problem, scout(problem, region, noise, PLAIN, WIDE), noise)
+    problem = find_structure(problem, scout(problem, region, noise, PLAIN, WIDE), noise)
+    return find_roughness(problem, _together(scout(problem, region, noise, _FOR_ROUGHNESS)), noise)
 
 
 def prepare(equation: Equation, discretization: Discretization, device: str = "cpu") -> Problem:

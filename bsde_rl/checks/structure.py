@@ -1,41 +1,19 @@
 """Find which shortcuts sigma allows. Each is tested wherever paths go, since it may hold near x0 alone."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from bsde_rl.errors import InputError
+from bsde_rl.checks.scouts import Points, scout_rows
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
-from bsde_rl.paths.increments import draw, stream
-from bsde_rl.paths.rollout import Decision, Policy, idle, rollout
+from bsde_rl.paths.increments import stream
+from bsde_rl.paths.rollout import Decision, Policy, rollout
 from bsde_rl.problem.problem import Problem, Structure
-from bsde_rl.problem.region import Box, starts
 
-_GROUPS, _STEPS = 4, 8
-_REACHES = (1.0, 3.0)  # real paths, and scouts that pass where only one real path in millions does
-_NUMBERS = 2**14  # in one step of one group
 _ROUNDING = 64  # units in the last place
-
-Points = tuple[Tensor, Tensor]  # t and x, in groups
-
-
-def _rows(problem: Problem) -> int:
-    return min(256, max(2, _NUMBERS // problem.size))
-
-
-def scout(problem: Problem, region: Box | None, noise: Noise) -> Iterator[Points]:
-    """Points at scattered times, on plain and on wide paths from x0 and the region."""
-    for reach in _REACHES:
-        t, x = starts(problem, region, _GROUPS, _rows(problem), noise)
-        grid = make_grid(problem, _STEPS, t, noise.uniform(_GROUPS))
-        increments = (draw(problem, dt, x.shape[1], noise).widen(reach) for dt in grid.dt)
-        with suppress(InputError):  # so far out, the user's functions need not be defined
-            for step in rollout(problem, grid, x, increments, idle):
-                yield step.t + step.dt / 2, step.x
 
 
 def _same(first: Tensor, second: Tensor) -> bool:
@@ -71,6 +49,6 @@ def find_structure(problem: Problem, points: Iterable[Points], noise: Noise) -> 
 
 def confirm_structure(problem: Problem, t: float, x: Tensor, steps: int, policy: Policy[Decision]) -> Problem:
     """Give up the shortcuts that fail on this policy's paths from this point, where no scout may have been."""
-    noise, rows, grid = Noise(problem.device, 1), _rows(problem), make_grid(problem, steps, t)
+    noise, rows, grid = Noise(problem.device, 1), scout_rows(problem), make_grid(problem, steps, t)
     walked = rollout(problem, grid, x.repeat(1, rows, 1), stream(problem, grid, rows, noise), policy)
     return _verified(problem, problem.structure, ((step.t + step.dt / 2, step.x) for step in walked), noise)

@@ -76,16 +76,23 @@ def make_grid(
 ) -> Grid:
     """This many steps from each start to T, or to each end, and more where breakpoints need them.
 
-    t = start + (end - start)(1 - (1 - n / steps) ** grading). A jitter in (0, 1) shifts the inner times of each
-    group, so that between them the groups visit every time.
+    t = start + (end - start)(1 - (1 - n / steps) ** grading), on the calendar's clock if there is one. A jitter
+    in (0, 1) shifts the inner times of each group, so that between them the groups visit every time.
     """
     index = torch.arange(steps + 1, dtype=torch.float64, device=problem.device)[:, None]
     fraction = index / steps if jitter is None or steps == 1 else ((index - jitter) / (steps - 1)).clamp(0, 1)
     grading, last = problem.discretization.grading, problem.horizon if end is None else end
-    times = start + (last - start) * (1 - (1 - fraction) ** grading)
+    elapsed = 1 - (1 - fraction) ** grading
+    if problem.calendar is None:
+        times = start + (last - start) * elapsed
+    else:
+        first, final = (problem.calendar.to_clock(index.new_zeros(1) + time) for time in (start, last))
+        times = problem.calendar.to_time(first + (final - first) * elapsed)
+        times[0] = start
     times[-1] = last
     if problem.breakpoints:
-        columns = [_insert(column, np.array(problem.breakpoints)) for column in times.T.cpu().numpy()]
+        breakpoints = np.array(problem.breakpoints)
+        columns = [_insert(column, breakpoints) for column in times.T.cpu().numpy()]
         most = max(map(len, columns))
         times = torch.from_numpy(np.stack([_lengthen(column, most) for column in columns], 1)).to(problem.device)
     return Grid(times, index.new_tensor([*problem.breakpoints, problem.horizon]), grading)

@@ -17,6 +17,7 @@ class Increment:
     """Of one step, (groups, rows, noise_dim), or of all steps with their axis in front."""
 
     dw: Tensor
+    log_likelihood: Tensor | None = None  # of one step that a proposal drew
 
     def __getitem__(self, index: int | slice | tuple[slice, ...]) -> "Increment":
         return Increment(self.dw[index])
@@ -26,7 +27,9 @@ class Increment:
 
     def merge(self, following: "Increment") -> "Increment":
         """That of the two steps taken as one."""
-        return Increment(self.dw + following.dw)
+        if self.log_likelihood is None or following.log_likelihood is None:
+            return Increment(self.dw + following.dw)
+        return Increment(self.dw + following.dw, self.log_likelihood + following.log_likelihood)
 
     def mirror(self) -> "Increment":
         """Twice the rows: these, and their mirror images."""

@@ -43,7 +43,8 @@ class Step(Generic[Decided]):
     x: Tensor
     decision: Decided
     dw: Tensor  # with the push and without the tilt: Brownian, once weighted by the likelihood ratio
-    log_likelihood: Tensor | None  # of this step, if it was pushed
+    log_likelihood: Tensor | None  # of this step, under importance sampling
+    bend: Tensor | None  # a move of x beyond sigma dw, with mean zero
     end: Tensor
 
 
@@ -57,9 +58,10 @@ def rollout(
         if decision.push is not None:
             shift = decision.push * problem.column(dt)
             log_likelihood, dw = -(decision.push * (dw + shift / 2)).sum(-1), dw + shift
-        moving = dw if decision.tilt is None else torch.addcmul(dw, decision.tilt, problem.column(dt))
-        end = scheme.step(t, x, dt, moving)
-        yield Step(index, t, dt, x, decision, dw, log_likelihood, end)
+        if increment.log_likelihood is not None:
+            log_likelihood = increment.log_likelihood + (0 if log_likelihood is None else log_likelihood)
+        end, bend = scheme.move(t, x, dt, dw, decision.tilt)
+        yield Step(index, t, dt, x, decision, dw, log_likelihood, bend, end)
         x = end
 
 
@@ -71,10 +73,11 @@ class Paths:
     x: Tensor  # (steps + 1, groups, rows, d)
     dw: Tensor  # (steps, groups, rows, noise_dim)
     tilt: Tensor | None  # like dw
+    bend: Tensor | None
 
     def select(self, groups: slice) -> "Paths":
-        tilt = None if self.tilt is None else self.tilt[:, groups]
-        return Paths(self.grid.select(groups), self.x[:, groups], self.dw[:, groups], tilt)
+        tilt, bend = (None if item is None else item[:, groups] for item in (self.tilt, self.bend))
+        return Paths(self.grid.select(groups), self.x[:, groups], self.dw[:, groups], tilt, bend)
 
 
 @torch.no_grad()
@@ -83,12 +86,14 @@ def simulate(
 ) -> Paths:
     dw = increments.dw
     x = dw.new_empty(grid.steps + 1, *dw.shape[1:3], problem.dim)
-    x[0], tilts = start, []
+    x[0], tilts, bends = start, [], []
     for step in rollout(problem, grid, x[0], increments, policy):
         x[step.index + 1] = step.end
         if step.decision.tilt is not None:
             tilts.append(step.decision.tilt)
-    return Paths(grid, x, dw, torch.stack(tilts) if tilts else None)
+        if step.bend is not None:
+            bends.append(step.bend)
+    return Paths(grid, x, dw, *(torch.stack(items) if items else None for items in (tilts, bends)))
 
 
 def paths_from_x0(

@@ -9,6 +9,10 @@ from torch import Tensor
 
 from bsde_rl.problem.problem import Problem
 
+# The variance of a step over the square of its mean distance from the wall.
+_NEAR_THE_WALL = 1.5  # both laws exist from 1 to 2
+_ON_THE_WALL = 1e6  # keeps the arithmetic finite
+
 
 @dataclass(frozen=True)
 class Scheme(ABC):
@@ -17,6 +21,10 @@ class Scheme(ABC):
 
     @abstractmethod
     def step(self, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor) -> Tensor: ...
+
+    def move(self, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor, tilt: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """The step under a tilt, and any large part of it beyond sigma dw that is known to have mean zero."""
+        return self.step(t, x, dt, dw if tilt is None else torch.addcmul(dw, tilt, self.problem.column(dt))), None
 
     def extrapolate(self, fine: Tensor, coarse: Tensor) -> Tensor:
         """Cancel the leading bias of the time step, from the same quantity on a grid and on one half as fine."""
@@ -56,7 +64,10 @@ class Heun(Scheme):
         drift = problem.drift(t, x)
         carried = torch.addcmul(x, drift, length)
         moved = carried + problem.diffuse(t, x, dw)
-        return carried, moved.addcmul_(problem.drift(t, moved) - drift, length, value=0.5)
+        return carried, self._mean_drift(t, moved, drift, length)
+
+    def _mean_drift(self, t: Tensor, moved: Tensor, drift: Tensor, length: Tensor) -> Tensor:
+        return torch.addcmul(moved, self.problem.drift(t, moved) - drift, length, value=0.5)
 
 
 class AdditiveHeun(Heun):
@@ -80,6 +91,62 @@ class Platen(Heun):
         return moved.addcmul_(up - down, (dw * dw - length) / root, value=0.25)
 
 
+def _skew(normal: Tensor, ratio: Tensor) -> Tensor:
+    """From a standard normal to a variable of mean 0 and variance 1 that stays above -1 / sqrt(ratio).
+
+    These are the two laws of Andersen's quadratic-exponential scheme: the square of a shifted normal and, nearer to
+    the wall, an exponential with an atom on it.
+    """
+    far = ratio.clamp(max=_NEAR_THE_WALL)
+    curve = (far / (2 - far + (4 - 2 * far).sqrt())).sqrt()
+    quadratic = (normal + curve * (normal.square() - 1) / 2) * (1 + curve.square() / 2).rsqrt()
+    near = ratio.clamp(min=_NEAR_THE_WALL)
+    leaves, tail = 2 / (near + 1), (normal * 0.5**0.5).erfc().clamp(min=torch.finfo(normal.dtype).tiny) / 2
+    exponential = ((leaves / tail).log().relu() / leaves - 1) * near.rsqrt()
+    return torch.where(ratio < _NEAR_THE_WALL, quadratic, exponential)
+
+
+class Skewed(Heun):
+    """For square roots that reach zero: the noise that moves such a coordinate is skewed, so that it cannot cross.
+
+    The skewed noise keeps its mean and variance, so the step is consistent whatever the equation. sigma is taken half
+    way along the drift, where it gives a square root's variance to second order.
+    """
+
+    def step(self, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
+        return self.move(t, x, dt, dw, None)[0]
+
+    def _skewed(self, t: Tensor, x: Tensor, room: Tensor, length: Tensor, dw: Tensor) -> Tensor:
+        problem, root, walls = self.problem, length.sqrt(), list(self.problem.walls)
+
+        def ratio(size: Tensor, room: Tensor) -> Tensor:
+            return torch.where(room > 0, (size * root / room).square(), 0.0).clamp(max=_ON_THE_WALL)
+
+        if problem.structure.diagonal:
+            sigma = problem.diffuse(t, x, torch.ones_like(dw))[..., walls]
+            side, skewed = sigma.sign() * root, dw.clone()
+            skewed[..., walls] = side * _skew(side * dw[..., walls] / length, ratio(sigma, room[..., walls]))
+            return skewed
+        skewed = dw
+        for wall in walls:
+            row = problem.pull_back(t, x, (torch.arange(problem.dim, device=x.device) == wall).to(x).expand_as(x))
+            size = row.square().sum(-1, keepdim=True).sqrt()
+            direction = row / size.clamp(min=torch.finfo(x.dtype).tiny)
+            normal = (direction * dw).sum(-1, keepdim=True) / root
+            skewed = torch.addcmul(
+                skewed, direction, (_skew(normal, ratio(size, room[..., wall, None])) - normal) * root
+            )
+        return skewed
+
+    def move(self, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor, tilt: Tensor | None) -> tuple[Tensor, Tensor]:
+        problem, length, middle = self.problem, self.problem.column(dt), t + dt / 2
+        drift = problem.drift(middle, x)
+        half_way, carried = torch.addcmul(x, drift, length, value=0.5), torch.addcmul(x, drift, length)
+        shock = problem.diffuse(middle, half_way, self._skewed(middle, half_way, carried, length, dw))
+        moved = carried + shock if tilt is None else carried + shock + problem.diffuse(middle, half_way, tilt * length)
+        return self._mean_drift(middle, moved, drift, length), shock - problem.diffuse(t, x, dw)
+
+
 def scheme_for(problem: Problem) -> Scheme:
     if problem.discretization.euler:
         return Euler(problem)
@@ -87,4 +154,6 @@ def scheme_for(problem: Problem) -> Scheme:
         return Exact(problem)
     if problem.structure.additive:
         return AdditiveHeun(problem)
-    return Platen(problem) if problem.structure.separable else Heun(problem)
+    if problem.walls:
+        return Skewed(problem)
+    return Platen(problem) if problem.structure.separable and not problem.slow else Heun(problem)

@@ -46,7 +46,7 @@ class Fingerprint:
         self.answers = self._ask(problem)
 
     def _ask(self, problem: Problem) -> Answers:
-        problem = replace(problem, dtype=torch.float64)  # a new one, which holds no copy of a constant
+        problem = replace(problem, dtype=torch.float64, breakpoints=())  # a new one, which holds no copy of a constant
         t, x, weights = self._t, self._x, self._weights
         answers = {
             "x0 or horizon": torch.cat([problem.x0, t.new_tensor([problem.horizon])]),

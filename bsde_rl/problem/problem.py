@@ -16,10 +16,12 @@ import torch
 from torch import Tensor
 
 from bsde_rl.errors import InputError
+from bsde_rl.problem.calendar import Calendar
 from bsde_rl.problem.constants import MatchConstants
 from bsde_rl.problem.equation import Equation, defines, has_exact_step
 from bsde_rl.settings import Discretization
 
+_INSIDE = 4 * torch.finfo(torch.float32).eps  # of the horizon: clear of how a function rounds its own jumps
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parent)
 
 
@@ -63,6 +65,10 @@ class Problem:
     dtype: torch.dtype = torch.float64
     structure: Structure = field(default_factory=Structure)
     breakpoints: tuple[float, ...] = ()  # rising times within (0, T) that every grid holds
+    calendar: Calendar | None = None
+    walls: tuple[int, ...] = ()  # coordinates that reach zero, where their noise vanishes like a square root
+    slow: bool = False  # the drift or sigma is so rough in x that the time step's bias may be of order 1/2
+    irregular: bool = False  # on a fixed grid the bias may be erratic, as when paths cross a jump at one time
     foreign_constants: bool = True  # False skips MatchConstants, which costs some microseconds an operation
 
     def __post_init__(self) -> None:
@@ -73,6 +79,8 @@ class Problem:
         self.constants = MatchConstants(self.dtype, self.x0.device)
         self.steps_exactly = not self.discretization.euler and has_exact_step(self.equation)
         self.drifts = defines(self.equation, "drift")
+        edges = torch.tensor([0, *self.breakpoints, self.horizon], dtype=torch.float64, device=self.device)
+        self._pieces = edges[1:-1], edges[:-1] + _INSIDE * self.horizon, edges[1:] - _INSIDE * self.horizon
 
     def precise(self) -> "Problem":
         """In float64 and with no shortcut, for points and functions that no check has seen."""
@@ -108,20 +116,28 @@ class Problem:
         result: Tensor = self.run(name, function, *self.flatten(x, *arguments)).to(self.dtype)
         return result.reshape(*x.shape[:-1], *result.shape[1:])
 
+    def _inside(self, t: Tensor) -> Tensor:
+        """A step that starts on a breakpoint must see what follows it, whether the user wrote < or <=."""
+        if not self.breakpoints:
+            return t
+        breakpoints, first, last = self._pieces
+        piece = torch.bucketize(t.double().contiguous(), breakpoints, right=True)
+        return t.clamp(first[piece], last[piece])
+
     def drift(self, t: Tensor, x: Tensor) -> Tensor:
-        return self._apply("drift", self.equation.drift, x, t, x)
+        return self._apply("drift", self.equation.drift, x, self._inside(t), x)
 
     def diffuse(self, t: Tensor, x: Tensor, dw: Tensor) -> Tensor:
-        return self._apply("diffuse", self.equation.diffuse, x, t, x, dw)
+        return self._apply("diffuse", self.equation.diffuse, x, self._inside(t), x, dw)
 
     def driver(self, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
-        return self._apply("driver", self.equation.driver, x, t, x, y, z)
+        return self._apply("driver", self.equation.driver, x, self._inside(t), x, y, z)
 
     def terminal(self, x: Tensor) -> Tensor:
         return self._apply("terminal", self.equation.terminal, x, x)
 
     def exact_step(self, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
-        return self._apply("exact_step", self.equation.exact_step, x, t, x, dt, dw)
+        return self._apply("exact_step", self.equation.exact_step, x, self._inside(t), x, dt, dw)
 
     def column(self, t: Tensor) -> Tensor:
         """A number for each group, shaped to multiply (groups, rows, d)."""

@@ -37,6 +37,13 @@ class Critic(nn.Module, ABC):
         """What V is expected to gain from this noise, with mean zero."""
         return (reading.z * dw).sum(-1)
 
+    def expected_gain(
+        self, reading: Reading, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor, bend: Tensor | None
+    ) -> Tensor:
+        """The martingale, with what V gains from the scheme's own bend of the step."""
+        martingale = self.martingale(reading, t, x, dt, dw)
+        return martingale if bend is None else martingale + (reading.gradient * bend).sum(-1)
+
     def describe(self) -> dict[str, Any]:
         """Plain data from which an untrained critic like this one can be made again."""
         raise NotImplementedError

@@ -45,7 +45,8 @@ def returns_less_critic(critic: Critic, paths: Paths) -> Tensor:
     driver, z = (driver + (pull - pull.detach())).unflatten(0, by_step), reading.z.unflatten(0, by_step)
     cost = running_cost(driver, paths.tilt, z)
     end_cost = running_cost(driver[1:], None if paths.tilt is None else paths.tilt[:-1], z[1:])
-    martingale = critic.martingale(reading, t, x, grid.dt.flatten(), paths.dw.flatten(0, 1)).unflatten(0, by_step)
+    dw, bend = paths.dw.flatten(0, 1), None if paths.bend is None else paths.bend.flatten(0, 1)
+    martingale = critic.expected_gain(reading, t, x, grid.dt.flatten(), dw, bend).unflatten(0, by_step)
     rise = problem.terminal(paths.x[-1]) - reading.value.unflatten(0, by_step)
     return summed_to_the_end(grid, rise, cost, end_cost, martingale)
 

@@ -76,7 +76,7 @@ class Walker:
         growth = here.growth * step.dt[:, None]
         weight = self.log_weight.exp() * torch.where(growth == 0, 1.0, growth.expm1() / growth)
         self.log_weight = torch.addcmul(self.log_weight, self._start_weight[step.index], here.growth)
-        martingale = self.critic.martingale(here.reading, step.t, step.x, step.dt, step.dw)
+        martingale = self.critic.expected_gain(here.reading, step.t, step.x, step.dt, step.dw, step.bend)
         self._variates = torch.addcmul(self._variates, weight, martingale)
         cost = running_cost(here.driver, here.tilt, z)
         self._open, self.x = _OpenStep(step.index, weight, value, cost, martingale, here.tilt), step.end
