@@ -1,0 +1,1 @@
+"""Methods of solving an equation, one to a folder."""

@@ -1,0 +1,137 @@
+"""The series for u(0, x0) over Picard levels and time grids, and bounds on what it leaves out."""
+
+from itertools import pairwise
+
+from bsde_rl.core.noise import Noise
+from bsde_rl.estimation.estimator import NEAR_ZERO, QUANTILE
+from bsde_rl.methods.picard.iterates import BRANCHES, growth
+from bsde_rl.methods.picard.pilot import Pilot
+from bsde_rl.methods.picard.terms import Sum, Term
+
+# These keep the interval valid.
+_FIRST_GRIDS = 5  # the first term carries most of Euler's bias, and its fine grids are cheap
+_CORRECTION_GRIDS = 3  # the fewest that show whether extrapolation works
+_LEAST_CORRECTIONS = 3  # the first is against the guess, and two more show how fast they fall
+_LEAST_REPEATS = 32  # for a variance and a normal mean
+_LEAST_TERM_WORK = 0.02  # cheap terms take more repeats than that, to meet their rare events
+_SLOWEST_GRID_RATIO = 2**-0.5  # a bias like sqrt(dt)
+_SLOWEST_LEVEL_RATIO = 0.8  # the levels left out then count four times the last one
+_UNSEEN_EVENTS = 3  # an event that n paths never met may still have the probability 3 / n
+
+
+def _tail(ratio: float) -> float:
+    """ratio + ratio^2 + ..., but at least 1, so that the last term always counts in full."""
+    return max(1.0, ratio / (1 - ratio))
+
+
+def _proven_ratio(later: Sum, earlier: Sum) -> float:
+    return later.at_least / earlier.at_most if earlier.at_most else 0.0
+
+
+def _largest(bounds: list[Sum]) -> Sum:
+    return max(bounds, key=lambda bound: bound.at_most)
+
+
+class Ladder:
+    """One level on grids that double: its value on the coarsest, and the differences D_k between neighbours."""
+
+    def __init__(self, pilot: Pilot, level: int | None, noise: Noise) -> None:
+        self.pilot, self.level, self.noise = pilot, level, noise
+        self.terms: list[Term] = []
+        for _ in range(_FIRST_GRIDS if level is None else _CORRECTION_GRIDS):
+            self.refine()
+
+    def refine(self) -> None:
+        steps = self.pilot.steps << len(self.terms)
+        grids = (steps, steps // 2) if self.terms else (steps,)
+        term = Term(self.pilot, self.level, grids, self.noise.branch(steps))
+        term.sample(_LEAST_REPEATS)
+        while term.work < _LEAST_TERM_WORK:
+            term.sample(3 * term.tally.count)
+        self.terms.append(term)
+
+    @property
+    def refinement_work(self) -> float:
+        return max(2 * _LEAST_REPEATS * self.terms[-1].cost, _LEAST_TERM_WORK)
+
+    @property
+    def value(self) -> Sum:
+        """The last difference counts twice: Richardson's extrapolation, which cancels the bias in dt."""
+        return Sum((1.0, term) for term in [*self.terms, self.terms[-1]])
+
+    @property
+    def biases(self) -> list[Sum]:
+        """2 D_k - D_(k-1), by which the last grid moved the extrapolated value, and a quarter of the move before.
+
+        The second guards against a move that is small by accident.
+        """
+        moves = [Sum([(2.0, finer), (-1.0, coarser)]) for coarser, finer in pairwise(self.terms[1:])]
+        ratio = _proven_ratio(Sum([(1.0, self.terms[-1])]), Sum([(1.0, self.terms[-2])]))
+        last = moves[-1].times(_tail(min(ratio, _SLOWEST_GRID_RATIO)))
+        return [last, *(move.times(1 / 4) for move in moves[-2:-1])]
+
+
+class Series:
+    def __init__(self, pilot: Pilot, noise: Noise) -> None:
+        self.pilot, self.noise = pilot, noise
+        self.ladders = [Ladder(pilot, None, noise.branch(0))]
+        for _ in range(_LEAST_CORRECTIONS):
+            self.deepen()
+
+    @property
+    def level(self) -> int:
+        """Of the last correction."""
+        return len(self.ladders) - 2
+
+    @property
+    def terms(self) -> list[Term]:
+        return [term for ladder in self.ladders for term in ladder.terms]
+
+    def deepen(self) -> None:
+        self.ladders.append(Ladder(self.pilot, self.level + 1, self.noise.branch(len(self.ladders))))
+
+    @property
+    def deepening_work(self) -> float:
+        repeat = sum(term.cost for term in self.ladders[-1].terms[:_CORRECTION_GRIDS])
+        return growth(self.pilot.linear) * _LEAST_REPEATS * repeat
+
+    @property
+    def value(self) -> Sum:
+        return Sum.of(ladder.value for ladder in self.ladders)
+
+    @property
+    def scale(self) -> float:
+        return max(abs(self.value.mean), NEAR_ZERO * self.pilot.payoff_size)
+
+    @property
+    def discretisation(self) -> Sum:
+        """The levels' biases are not allowed to cancel."""
+        return Sum.of(_largest(ladder.biases).absolute() for ladder in self.ladders)
+
+    @property
+    def truncations(self) -> list[Sum]:
+        """The levels left out, judged from the last one, and from the one before in case the last is small by accident.
+
+        A level falls by 1 / BRANCHES where the iterates' noise makes its mean, and by `ratio` where the iteration does.
+        """
+        before, last = (ladder.value for ladder in self.ladders[-2:])
+        expected = self.pilot.lipschitz.ratio(self.level + 1)
+        ratio = min(max(expected, _proven_ratio(last, before)), _SLOWEST_LEVEL_RATIO)
+        return [last.times(_tail(ratio)), before.times(_tail(ratio) * max(1 / BRANCHES, ratio**2))]
+
+    @property
+    def truncation(self) -> Sum:
+        return _largest(self.truncations)
+
+    @property
+    def unseen(self) -> float:
+        return _UNSEEN_EVENTS * self.pilot.hidden_payoff / self.ladders[0].terms[0].tally.count
+
+    @property
+    def sources(self) -> dict[str, float]:
+        return {
+            "sampling": QUANTILE * self.value.standard_error + self.unseen,
+            "discretisation": self.discretisation.at_most,
+            "iteration": self.truncation.at_most,
+            "rounding": self.pilot.rounding,
+        }
