@@ -25,7 +25,9 @@ from bsde_rl.methods.picard.functions import Functions
 BRANCHES = 4  # copies of U_(n-1) in U_n, and so the factor by which the bias from their noise falls with each level
 _CORRECTIONS = 2  # samples of the newest correction in U_n: it is small, and the dearest part
 _FIRST_PAIRS = 2  # mirrored pairs of paths in U_0
-_NUDGE = 0.25  # of a step's noise, in differences for z: less is noisy where g jumps, and more where u curves
+# Differences for z move x by a share of the noise still to come. That share is factor / steps^power, as below.
+_FIRST_NUDGE = (0.05, 1.0)  # at a kink of g, the variance of z is proportional to it, and so of first order in dt
+_CORRECTION_NUDGE = (0.25, 0.5)  # larger, because a correction jumps where g has a kink; its square is of first order
 _NUMBERS_AT_ONCE = {"cpu": 2**17, "cuda": 2**23}  # bounds the memory; on a CPU, a step then stays in cache
 _LEAST_RATE = 1e-30  # stands in for 0, where the formulas for the random time are 0 / 0
 
@@ -91,7 +93,7 @@ class Iterates:
     def first_field(self, t: Tensor, x: Tensor) -> Tensor:
         if self.linear.tilt is None:
             return self.first(t, x)[..., None]
-        points, direction, nudge = self._nudged(t, x)
+        points, direction, nudge = self._nudged(t, x, *_FIRST_NUDGE)
         values, ends = self.first_paths(t, points)
         y, up, down = values.mean(-2).unbind(1)
         # The path's own sigma' grad g is close to z. It is free of the direction, so the next lines add and subtract
@@ -104,20 +106,20 @@ class Iterates:
     def _correction_field(self, level: int, t: Tensor, x: Tensor) -> Tensor:
         if self.linear.tilt is None:
             return self.correction(level, t, x)[..., None]
-        points, direction, nudge = self._nudged(t, x)
+        points, direction, nudge = self._nudged(t, x, *_CORRECTION_NUDGE)
         y, up, down = self.correction(level, t, points).unbind(1)
         slope = (up - down) / (2 * nudge)
         return torch.cat([y[..., None], slope[..., None] * direction], -1)
 
-    def _nudged(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _nudged(self, t: Tensor, x: Tensor, factor: float, power: float) -> tuple[Tensor, Tensor, Tensor]:
         """x and x +- nudge sigma direction, along a new second axis, for a standard normal direction.
 
-        z = E[direction (u(up) - u(down)) / (2 nudge)] + O(nudge^2), with no inverse of sigma. The nudge's square is
-        proportional to the time step, so its bias is measured and cancelled together with Euler's.
+        z = E[direction (u(up) - u(down)) / (2 nudge)] + O(nudge^2), with no inverse of sigma. The nudge shrinks
+        with the time step, so its bias is measured and cancelled together with Euler's.
         """
         direction = self.euler.normal(len(t))
         steps = t.new_tensor(self.euler.grids).reshape(-1, *[1] * (x.ndim - 2))
-        nudge = (_NUDGE * ((self.horizon - t) / steps).sqrt()).to(x.dtype).clamp(min=torch.finfo(x.dtype).tiny)
+        nudge = (factor / steps**power * (self.horizon - t).sqrt()).to(x.dtype).clamp(min=torch.finfo(x.dtype).tiny)
         shift = nudge[..., None] * self.functions.diffuse(t, x, direction)
         return torch.stack([x, x + shift, x - shift], 1), direction, nudge
 
