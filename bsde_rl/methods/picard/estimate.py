@@ -7,6 +7,7 @@ import torch
 
 from bsde_rl.core.noise import Noise
 from bsde_rl.core.problem import Problem
+from bsde_rl.errors import InputError
 from bsde_rl.estimation.estimator import Estimate
 from bsde_rl.history import History
 from bsde_rl.methods.picard.functions import Functions, Meter
@@ -37,6 +38,12 @@ def _judge(series: Series, tolerance: float) -> Estimate:
         return Estimate(value, error, "ok", "The tolerance was met.", sources)
     remedy = _REMEDIES[max(sources, key=sources.__getitem__)]
     if sources["iteration"] + sources["discretisation"] > _UNSETTLED * max(abs(value), series.pilot.payoff_size):
+        if series.stalled_noise:
+            raise InputError(
+                "Multilevel Picard cannot solve this equation: the driver amplifies the noise of the iterates as fast "
+                "as the levels average it out, so its Lipschitz constant is too large for the horizon. Shorten the "
+                "horizon, or use the tuned model."
+            )
         return _failure(f"the levels did not settle, as when a solution blows up before t = 0. {remedy[:-1]}")
     message = f"The error is {error:.2g}, but the tolerance asks for {target:.2g}. {remedy}"
     return Estimate(value, error, "inaccurate", message, sources)

@@ -11,6 +11,7 @@ Points have shape (grids, ..., rows, d). A field holds y and then z along its la
 ignores z.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -23,11 +24,12 @@ from bsde_rl.methods.picard.euler import Euler
 from bsde_rl.methods.picard.functions import Functions
 
 BRANCHES = 4  # copies of U_(n-1) in U_n, and so the factor by which the bias from their noise falls with each level
-_CORRECTIONS = 2  # samples of the newest correction in U_n: it is small, and the dearest part
+_CORRECTIONS = 4  # samples of the newest correction in U_n: with fewer, the noise of z often fails to fall
 _FIRST_PAIRS = 2  # mirrored pairs of paths in U_0
 # Differences for z move x by a share of the noise still to come. That share is factor / steps^power, as below.
 _FIRST_NUDGE = (0.05, 1.0)  # at a kink of g, the variance of z is proportional to it, and so of first order in dt
-_CORRECTION_NUDGE = (0.25, 0.5)  # larger, because a correction jumps where g has a kink; its square is of first order
+_CORRECTION_NUDGE = (1.0, 0.5)  # one step's noise: a correction is rough, and a smaller nudge amplifies that
+_WIDENING = 1.5  # of the reach with each level, so that the last correction shows what the reach still cuts off
 _NUMBERS_AT_ONCE = {"cpu": 2**17, "cuda": 2**23}  # bounds the memory; on a CPU, a step then stays in cache
 _LEAST_RATE = 1e-30  # stands in for 0, where the formulas for the random time are 0 / 0
 
@@ -41,6 +43,7 @@ class LinearPart:
     rate: float
     tilt: Tensor | None  # None if the driver ignores z
     guess: Tensor  # a field: the constant from which the iteration starts
+    reach: float = math.inf  # how far from the guess the z of U_0 may lie when the driver sees it
 
 
 def growth(linear: LinearPart) -> int:
@@ -74,8 +77,10 @@ class Iterates:
         time, weight = self._random_time(t)
         x = self.euler.walk(t, x, time)
         if level == 0:
-            return weight * (self._rest(time, x, self.iterate(0, time, x)) - self._rest(time, x, self.linear.guess))
+            later = self._confine(0, self.iterate(0, time, x))
+            return weight * (self._rest(time, x, later) - self._rest(time, x, self.linear.guess))
         later, earlier = self._iterate_and_parts(level, time, x)
+        later, earlier = self._confine(level, later), self._confine(level - 1, earlier)
         return weight * (self._rest(time, x, later) - self._rest(time, x.unsqueeze(-3), earlier).mean(-2))
 
     def iterate(self, level: int, t: Tensor, x: Tensor) -> Tensor:
@@ -122,6 +127,15 @@ class Iterates:
         nudge = (factor / steps**power * (self.horizon - t).sqrt()).to(x.dtype).clamp(min=torch.finfo(x.dtype).tiny)
         shift = nudge[..., None] * self.functions.diffuse(t, x, direction)
         return torch.stack([x, x + shift, x - shift], 1), direction, nudge
+
+    def _confine(self, level: int, field: Tensor) -> Tensor:
+        """Pull z into a ball about the guess. A driver such as |z|^2 would square an outlier again at each level."""
+        if math.isinf(self.linear.reach):
+            return field
+        centre = self.linear.guess[1:].to(field.dtype)
+        offset = field[..., 1:] - centre
+        share = (self.linear.reach * _WIDENING**level / offset.norm(dim=-1, keepdim=True)).clamp(max=1)
+        return torch.cat([field[..., :1], centre + share * offset], -1)
 
     def _rest(self, t: Tensor, x: Tensor, field: Tensor) -> Tensor:
         """f - rate y - tilt . z."""

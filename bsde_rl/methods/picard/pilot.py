@@ -26,6 +26,7 @@ _DEEPEST_LEVEL = 4  # that a budget of some minutes reaches
 _HOPELESS_RATIO = 0.5  # beyond it, the levels left out outweigh the last one taken
 _ROUNDING_SHARE = 0.05  # of the tolerance, which float32 may take
 _FAR_SPREADS = (2.0, 4.0)  # times the noise, to find a payoff that ordinary paths miss
+_SUPERLINEAR = 10  # how much faster than z the driver must grow before z is confined
 _FAR_Z = 1e3  # times the usual size of z, to find a driver that only reacts far out
 
 
@@ -111,7 +112,17 @@ class _Survey:
             linear, lipschitz = self.linearise(require_finite(field))
             if done == _ROUNDS - 1 or lipschitz.ratio(_DEEPEST_LEVEL) > 1:  # another round could overflow
                 _refuse_if_hopeless(lipschitz)
-        return linear, lipschitz
+        return replace(linear, reach=self.reach(field)), lipschitz
+
+    def reach(self, field: Tensor) -> float:
+        """The furthest that z strays from its mean, if the driver grows faster than z. Otherwise z is left free."""
+        y, z = field[..., 0], field[..., 1:]
+        if not z.any():
+            return math.inf
+        plain, near, far = (self.functions.driver(self.t, self.x, y, factor * z) for factor in (0.0, 1.0, _FAR_Z))
+        if _size(far - plain) <= _SUPERLINEAR * _FAR_Z * _size(near - plain) or torch.equal(near, plain):
+            return math.inf
+        return (z - z.mean((0, 1))).norm(dim=-1).max().item() or math.inf
 
     def coarsest_steps(self, linear: LinearPart) -> int:
         """The fewest steps from which on every grid stays close to a fine one, on the same noise."""

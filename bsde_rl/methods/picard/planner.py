@@ -23,8 +23,12 @@ def _proven(bounds: list[Sum]) -> float:
     return max(bound.at_least for bound in bounds)
 
 
-def _bias(ladder: Ladder) -> float:
-    return _proven(ladder.biases)
+def _bias(group: list[Ladder]) -> float:
+    return sum(_proven(ladder.biases) for ladder in group)
+
+
+def _refinement_work(group: list[Ladder]) -> float:
+    return sum(ladder.refinement_work for ladder in group)
 
 
 def _most_useful(series: Series, sums: list[Sum]) -> Term:
@@ -62,9 +66,10 @@ def improve(series: Series, tolerance: float, budget: float) -> bool:
     if truncation > _ITERATION_SHARE * aim and series.deepening_work < _AFFORDABLE * left:
         series.deepen()
         return True
-    refinable = [ladder for ladder in series.ladders if ladder.refinement_work < _AFFORDABLE * left]
+    refinable = [group for group in series.groups if _refinement_work(group) < _AFFORDABLE * left]
     if sum(map(_bias, refinable)) > _DISCRETISATION_SHARE * max(aim, truncation):
-        max(refinable, key=_bias).refine()
+        for ladder in max(refinable, key=_bias):
+            ladder.refine()
         return True
     if noise < _NEGLIGIBLE_NOISE * error and error - noise > target:
         return False

@@ -1,5 +1,6 @@
 """The series for u(0, x0) over Picard levels and time grids, and bounds on what it leaves out."""
 
+import math
 from itertools import pairwise
 
 from bsde_rl.core.noise import Noise
@@ -16,6 +17,7 @@ _LEAST_REPEATS = 32  # for a variance and a normal mean
 _LEAST_TERM_WORK = 0.02  # cheap terms take more repeats than that, to meet their rare events
 _SLOWEST_GRID_RATIO = 2**-0.5  # a bias like sqrt(dt)
 _SLOWEST_LEVEL_RATIO = 0.8  # the levels left out then count four times the last one
+_STALLED_NOISE = 0.8  # the ratio of two levels' noise from which it counts as not falling
 _UNSEEN_EVENTS = 3  # an event that n paths never met may still have the probability 3 / n
 
 
@@ -35,10 +37,10 @@ def _largest(bounds: list[Sum]) -> Sum:
 class Ladder:
     """One level on grids that double: its value on the coarsest, and the differences D_k between neighbours."""
 
-    def __init__(self, pilot: Pilot, level: int | None, noise: Noise) -> None:
+    def __init__(self, pilot: Pilot, level: int | None, grids: int, noise: Noise) -> None:
         self.pilot, self.level, self.noise = pilot, level, noise
         self.terms: list[Term] = []
-        for _ in range(_FIRST_GRIDS if level is None else _CORRECTION_GRIDS):
+        for _ in range(grids):
             self.refine()
 
     def refine(self) -> None:
@@ -60,6 +62,11 @@ class Ladder:
         return Sum((1.0, term) for term in [*self.terms, self.terms[-1]])
 
     @property
+    def deviation(self) -> float:
+        """Of one repeat, roughly, over the grids that every level has."""
+        return math.sqrt(sum(term.tally.variance for term in self.terms[:_CORRECTION_GRIDS]))
+
+    @property
     def biases(self) -> list[Sum]:
         """2 D_k - D_(k-1), by which the last grid moved the extrapolated value, and a quarter of the move before.
 
@@ -74,7 +81,7 @@ class Ladder:
 class Series:
     def __init__(self, pilot: Pilot, noise: Noise) -> None:
         self.pilot, self.noise = pilot, noise
-        self.ladders = [Ladder(pilot, None, noise.branch(0))]
+        self.ladders = [Ladder(pilot, None, _FIRST_GRIDS, noise.branch(0))]
         for _ in range(_LEAST_CORRECTIONS):
             self.deepen()
 
@@ -87,12 +94,29 @@ class Series:
     def terms(self) -> list[Term]:
         return [term for ladder in self.ladders for term in ladder.terms]
 
+    @property
+    def groups(self) -> list[list[Ladder]]:
+        """The ladders that are refined together.
+
+        The noise of z changes with the grid, and each correction cancels the bias from the noise in the one before.
+        So if the driver reads z, all corrections keep the same grids.
+        """
+        if self.pilot.linear.tilt is None:
+            return [[ladder] for ladder in self.ladders]
+        return [self.ladders[:1], self.ladders[1:]]
+
+    @property
+    def _next_grids(self) -> int:
+        alone = self.pilot.linear.tilt is None or self.level < 0
+        return _CORRECTION_GRIDS if alone else len(self.ladders[-1].terms)
+
     def deepen(self) -> None:
-        self.ladders.append(Ladder(self.pilot, self.level + 1, self.noise.branch(len(self.ladders))))
+        noise = self.noise.branch(len(self.ladders))
+        self.ladders.append(Ladder(self.pilot, self.level + 1, self._next_grids, noise))
 
     @property
     def deepening_work(self) -> float:
-        repeat = sum(term.cost for term in self.ladders[-1].terms[:_CORRECTION_GRIDS])
+        repeat = sum(term.cost for term in self.ladders[-1].terms[: self._next_grids])
         return growth(self.pilot.linear) * _LEAST_REPEATS * repeat
 
     @property
@@ -124,6 +148,15 @@ class Series:
         return _largest(self.truncations)
 
     @property
+    def stalled_noise(self) -> float:
+        """The noise of one repeat of the last correction, if that has stopped falling from level to level.
+
+        Iterates that stay noisy settle on a wrong value. The corrections' means then vanish, and only their size tells.
+        """
+        before, last = (ladder.deviation for ladder in self.ladders[-2:])
+        return last if last > _STALLED_NOISE * before else 0.0
+
+    @property
     def unseen(self) -> float:
         return _UNSEEN_EVENTS * self.pilot.hidden_payoff / self.ladders[0].terms[0].tally.count
 
@@ -132,6 +165,6 @@ class Series:
         return {
             "sampling": QUANTILE * self.value.standard_error + self.unseen,
             "discretisation": self.discretisation.at_most,
-            "iteration": self.truncation.at_most,
+            "iteration": self.truncation.at_most + self.stalled_noise,
             "rounding": self.pilot.rounding,
         }
