@@ -18,6 +18,7 @@ from bsde_rl.methods.picard.series import Series
 # A long Euler step can leave a function's domain or be unstable. Dropping such paths would bias the mean, so the run
 # starts again with at least these steps on the coarsest grid.
 _LEAST_STEPS = (1, 8, 64, 512)
+_FIRST_INTERVAL_WORK = 10.0  # a level of the first interval may take this much, however small the budget
 _UNSETTLED = 0.25  # of the value: bounds on the biases that are larger rest on series that may not converge
 _REMEDIES = {
     "sampling": "Sampling noise dominates: raise model.budget or the tolerance.",
@@ -74,7 +75,7 @@ def estimate_by_picard(problem: Problem, tolerance: float, budget: float, noise:
     for least_steps in _LEAST_STEPS:
         try:
             pilot = run_pilot(functions, tolerance, least_steps, noise.branch(least_steps, 0))
-            series = Series(pilot, noise.branch(least_steps, 1))
+            series = Series(pilot, max(budget, _FIRST_INTERVAL_WORK), noise.branch(least_steps, 1))
             progress.note(series)
             while improve(series, tolerance, budget):
                 progress.note(series)

@@ -55,6 +55,10 @@ class Functions:
         points = x.numel() // x.shape[-1]
         self.meter.add(_CALL_WORK + points * (_ROW_WORK + _BYTE_WORK * self.width * x.element_size()))
 
+    def _times(self, t: Tensor, x: Tensor) -> Tensor:
+        """Nested random times crowd towards T, where a function may be singular, and must not round to it."""
+        return _flat_numbers(t.clamp(max=self.problem.horizon * (1 - torch.finfo(x.dtype).eps)), x)
+
     def origin(self, rows: int, grids: int = 1) -> tuple[Tensor, Tensor]:
         """The point (0, x0) on each row of each grid."""
         x0 = self.problem.x0
@@ -62,16 +66,16 @@ class Functions:
 
     def drift(self, t: Tensor, x: Tensor) -> Tensor:
         self._count(x)
-        return self.problem.call("drift", _flat_numbers(t, x), _flat(x, x)).to(x.dtype).reshape(x.shape)
+        return self.problem.call("drift", self._times(t, x), _flat(x, x)).to(x.dtype).reshape(x.shape)
 
     def diffuse(self, t: Tensor, x: Tensor, dw: Tensor) -> Tensor:
         self._count(x)
-        shock = self.problem.call("diffuse", _flat_numbers(t, x), _flat(x, x), _flat(dw, x))
+        shock = self.problem.call("diffuse", self._times(t, x), _flat(x, x), _flat(dw, x))
         return shock.to(x.dtype).reshape(x.shape)
 
     def driver(self, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         self._count(x)
-        driver = self.problem.call("driver", _flat_numbers(t, x), _flat(x, x), _flat_numbers(y, x), _flat(z, x))
+        driver = self.problem.call("driver", self._times(t, x), _flat(x, x), _flat_numbers(y, x), _flat(z, x))
         return driver.to(x.dtype).reshape(x.shape[:-1])
 
     def terminal(self, x: Tensor) -> Tensor:

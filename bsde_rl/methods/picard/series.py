@@ -4,6 +4,7 @@ import math
 from itertools import pairwise
 
 from bsde_rl.core.noise import Noise
+from bsde_rl.errors import InputError
 from bsde_rl.estimation.estimator import NEAR_ZERO, QUANTILE
 from bsde_rl.methods.picard.iterates import BRANCHES, growth
 from bsde_rl.methods.picard.pilot import Pilot
@@ -79,10 +80,17 @@ class Ladder:
 
 
 class Series:
-    def __init__(self, pilot: Pilot, noise: Noise) -> None:
+    def __init__(self, pilot: Pilot, most_work: float, noise: Noise) -> None:
+        """Take the fewest levels, grids and repeats that give an interval, or refuse if they need over `most_work`."""
         self.pilot, self.noise = pilot, noise
         self.ladders = [Ladder(pilot, None, _FIRST_GRIDS, noise.branch(0))]
         for _ in range(_LEAST_CORRECTIONS):
+            if self.level >= 0 and self.deepening_work > most_work:
+                raise InputError(
+                    f"Multilevel Picard needs a model.budget above {math.ceil(self.deepening_work):,} for a first "
+                    f"interval, with d = {pilot.functions.problem.dim:,} and {2 * pilot.steps:,} steps on the coarsest "
+                    "grid. Raise model.budget, or use the tuned model."
+                )
             self.deepen()
 
     @property
