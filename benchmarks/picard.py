@@ -19,7 +19,7 @@ from bsde_rl.methods.picard import estimate_by_picard
 from bsde_rl.settings import Discretization
 
 FOLDER = OUTPUTS / "picard"
-FIRST_SEED = 2000  # tuning used lower seeds
+FIRST_SEED = 3000  # tuning used lower seeds
 TARGETS = {"default_risk": equations.DefaultRisk, "allen_cahn": equations.AllenCahn}
 OTHER_BENCHMARKS = {
     "hjb": equations.HJB,

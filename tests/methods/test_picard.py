@@ -149,6 +149,11 @@ def test_a_strong_driver_is_refused_by_name(make):
         picard(make())
 
 
+def test_levels_that_do_not_settle_are_refused():
+    with pytest.raises(InputError, match="did not settle"):
+        picard(draw("oscillating", 1), budget=0.3)
+
+
 def test_noise_that_does_not_fall_counts_as_error():
     """Made-up levels whose means have vanished, as when noisy iterates settle on a wrong value."""
 

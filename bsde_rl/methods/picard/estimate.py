@@ -38,14 +38,15 @@ def _judge(series: Series, tolerance: float) -> Estimate:
     if error <= target:
         return Estimate(value, error, "ok", "The tolerance was met.", sources)
     remedy = _REMEDIES[max(sources, key=sources.__getitem__)]
-    if sources["iteration"] + sources["discretisation"] > _UNSETTLED * max(abs(value), series.pilot.payoff_size):
-        if series.stalled_noise:
-            raise InputError(
-                "Multilevel Picard cannot solve this equation: the driver amplifies the noise of the iterates as fast "
-                "as the levels average it out, so its Lipschitz constant is too large for the horizon. Shorten the "
-                "horizon, or use the tuned model."
-            )
-        return _failure(f"the levels did not settle, as when a solution blows up before t = 0. {remedy[:-1]}")
+    biases = sources["iteration"] + sources["discretisation"]
+    if biases > _UNSETTLED * max(abs(value), series.pilot.payoff_size):
+        if series.first_term_bias > biases / 2:
+            return _failure(f"Euler's grids did not settle. {_REMEDIES['discretisation'][:-1]}")
+        raise InputError(
+            "Multilevel Picard cannot solve this equation: its levels did not settle within the budget. The driver's "
+            "Lipschitz constant is too large for the horizon, so that it amplifies the noise of the iterates, or the "
+            "solution blows up before t = 0. Shorten the horizon, or use the tuned model."
+        )
     message = f"The error is {error:.2g}, but the tolerance asks for {target:.2g}. {remedy}"
     return Estimate(value, error, "inaccurate", message, sources)
 

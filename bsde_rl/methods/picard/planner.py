@@ -6,8 +6,7 @@ from bsde_rl.estimation.estimator import QUANTILE
 from bsde_rl.methods.picard.series import Ladder, Series
 from bsde_rl.methods.picard.terms import Sum, Term
 
-# These keep the interval valid.
-_SAMPLING_SHARE = 2 / 3  # of the tolerance at most: three standard errors, so that a miss beyond it is rare
+# This keeps the interval valid.
 _LEAST_SHARE = 0.005  # of all work for each term, or one whose first repeats were quiet would get no second look
 
 # These only save time.
@@ -47,15 +46,14 @@ def _most_useful(series: Series, sums: list[Sum]) -> Term:
 def improve(series: Series, tolerance: float, budget: float) -> bool:
     """Spend one round. False when the tolerance is met or there is nothing useful left to do."""
     work = series.pilot.functions.meter.work
-    left, target, sources = budget - work, tolerance * series.scale, series.sources
-    error = sum(sources.values())
+    left, target, error = budget - work, tolerance * series.scale, sum(series.sources.values())
     if left <= 0:
         return False
     neglected = min(series.terms, key=lambda term: term.work)
     if neglected.work < _LEAST_SHARE * work:
         neglected.spend(min(neglected.work, _ROUND, left))
         return True
-    if error <= target and sources["sampling"] <= _SAMPLING_SHARE * target:
+    if error <= target:
         return False
 
     sums = [series.value, series.discretisation, series.truncation]

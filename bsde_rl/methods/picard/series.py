@@ -19,6 +19,7 @@ _LEAST_TERM_WORK = 0.02  # cheap terms take more repeats than that, to meet thei
 _SLOWEST_GRID_RATIO = 2**-0.5  # a bias like sqrt(dt)
 _SLOWEST_LEVEL_RATIO = 0.8  # the levels left out then count four times the last one
 _STALLED_NOISE = 0.8  # the ratio of two levels' noise from which it counts as not falling
+_LEAST_STANDARD_ERRORS = 3  # in the whole error: with no bias to pad it, one interval in twenty would miss
 _UNSEEN_EVENTS = 3  # an event that n paths never met may still have the probability 3 / n
 
 
@@ -141,6 +142,11 @@ class Series:
         return Sum.of(_largest(ladder.biases).absolute() for ladder in self.ladders)
 
     @property
+    def first_term_bias(self) -> float:
+        """The part of the discretisation that the driver's nonlinearity has no hand in."""
+        return _largest(self.ladders[0].biases).at_most
+
+    @property
     def truncations(self) -> list[Sum]:
         """The levels left out, judged from the last one, and from the one before in case the last is small by accident.
 
@@ -170,9 +176,11 @@ class Series:
 
     @property
     def sources(self) -> dict[str, float]:
-        return {
-            "sampling": QUANTILE * self.value.standard_error + self.unseen,
+        others = {
             "discretisation": self.discretisation.at_most,
             "iteration": self.truncation.at_most + self.stalled_noise,
             "rounding": self.pilot.rounding,
         }
+        standard_error = self.value.standard_error
+        sampling = max(QUANTILE * standard_error, _LEAST_STANDARD_ERRORS * standard_error - sum(others.values()))
+        return {"sampling": sampling + self.unseen, **others}
