@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bsde_rl.errors import InputError, OutsideTrainingWarning
-from bsde_rl.methods import ActorCritic, ActorCriticPaper, DeepBSDE, Method
+from bsde_rl.methods import ActorCritic, ActorCriticPaper, DeepBSDE, Method, Picard
 from bsde_rl.sampling.estimate import Estimate
 from bsde_rl.settings import SGD, Adam, Discretization, Soap
 
@@ -34,6 +34,7 @@ __all__ = [
     "InputError",
     "Method",
     "OutsideTrainingWarning",
+    "Picard",
     "Soap",
     "Solution",
     "certify",

@@ -15,6 +15,10 @@ class Divergence(ArithmeticError):
     """Training or sampling left the finite numbers. A solver reports it as the status `failed`."""
 
 
+class OutOfTime(Exception):
+    """`time_limit` has passed. A method catches this to return what it has."""
+
+
 class OutsideTrainingWarning(UserWarning):
     """A solution was asked about a point that it was not trained for."""
 

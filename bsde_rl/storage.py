@@ -62,6 +62,7 @@ def place_in(folder: Path) -> Path:
 def _from_format_1(content: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Its network is one list of today's features."""
     shape = content.pop("shape")
+    del shape["horizon"]
     counts = {"payoff": 1, "extreme": shape.pop("pools"), "squares": 3}
     counts |= {name: shape.pop(name) for name in ("projections", "forms")}
     shape["features"] = {name: count for name, count in counts.items() if count}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from bsde_rl.errors import InputError
+from bsde_rl.errors import InputError, OutOfTime
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import Increment, draw
@@ -64,6 +64,8 @@ def works_on(problem: Problem, device: torch.device) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
             pairs = zip(_small_batch(host, dw), _small_batch(replace(host, device=device), dw), strict=True)
+    except OutOfTime:
+        raise
     except Exception:  # a missing kernel, a full card or a broken driver each raise something else
         return False
     return all((right - found).abs().max() <= _DEVICES_AGREE * right.abs().max() for right, found in pairs)

@@ -1,15 +1,15 @@
 """From a user's equation to a checked problem."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
 
+from bsde_rl.checks.counting import with_costs
 from bsde_rl.checks.exact_step import check_exact_step
 from bsde_rl.checks.machine import named_device
 from bsde_rl.checks.probe import probe
 from bsde_rl.checks.roughness import find_roughness
-from bsde_rl.checks.scouts import PLAIN, WIDE, Points, scout
+from bsde_rl.checks.scouts import PLAIN, WIDE, scout, together
 from bsde_rl.checks.structure import find_structure
 from bsde_rl.checks.timing import find_timing
 from bsde_rl.errors import InputError
@@ -21,14 +21,6 @@ from bsde_rl.problem.region import Box
 from bsde_rl.settings import Discretization
 
 _FOR_ROUGHNESS = 1.5  # times as wide as real paths. A jump that these miss is met too rarely to set the order.
-_STEPS_KEPT = 3
-
-
-def _together(scouts: Iterator[Points]) -> Points:
-    """The groups of a few steps, spread over the horizon and ending with the last."""
-    steps = list(scouts)
-    times, points = zip(*steps[:: -max(1, len(steps) // _STEPS_KEPT + 1)], strict=True)
-    return torch.cat(times), torch.cat(points)
 
 
 def bind(equation: Equation, discretization: Discretization, device: str) -> Problem:
@@ -44,11 +36,12 @@ def bind(equation: Equation, discretization: Discretization, device: str) -> Pro
 def check(problem: Problem, region: Box | None = None) -> Problem:
     """Refuse an equation that cannot be solved as written; otherwise note the shortcuts that it allows."""
     problem, noise = probe(problem), Noise(problem.device, 2)
-    problem = find_timing(problem, _together(scout(problem, region, noise, PLAIN)), noise)
+    problem = find_timing(problem, together(scout(problem, region, noise, PLAIN)), noise)
     if problem.steps_exactly:
         check_exact_step(problem, scout(problem, region, noise, PLAIN, WIDE), noise)
     problem = find_structure(problem, scout(problem, region, noise, PLAIN, WIDE), noise)
-    return find_roughness(problem, _together(scout(problem, region, noise, _FOR_ROUGHNESS)), noise)
+    problem = find_roughness(problem, together(scout(problem, region, noise, PLAIN, _FOR_ROUGHNESS)), noise)
+    return with_costs(problem)
 
 
 def prepare(equation: Equation, discretization: Discretization, device: str = "cpu") -> Problem:

@@ -1,9 +1,10 @@
 """Points that paths may reach, at which the checks look at an equation."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from bsde_rl.errors import InputError
@@ -33,6 +34,15 @@ def scout(problem: Problem, region: Box | None, noise: Noise, *reaches: float) -
         t, x = starts(problem, region, _GROUPS, scout_rows(problem), noise)
         grid = make_grid(problem, _STEPS, t, noise.uniform(_GROUPS))
         increments = (draw(problem, dt, x.shape[1], noise).widen(reach) for dt in grid.dt)
-        with suppress(InputError):  # so far out, the user's functions need not be defined
+        with (
+            suppress(InputError) if reach > PLAIN else nullcontext()
+        ):  # so far out, the user's functions need not be defined
             for step in rollout(problem, grid, x, increments, idle):
                 yield step.t + step.dt / 2, step.x
+
+
+def together(scouts: Iterator[Points], steps: int = 3) -> Points:
+    """The groups of about this many of their steps, evenly spread and with the last among them."""
+    every = list(scouts)
+    times, points = zip(*every[:: -(len(every) // steps + 1)], strict=True)
+    return torch.cat(times), torch.cat(points)

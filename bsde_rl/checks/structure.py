@@ -32,19 +32,26 @@ def _narrow(problem: Problem, structure: Structure, t: Tensor, x: Tensor, noise:
     if separable and problem.noise_dim > 1 and not additive:
         kept = noise.uniform(*x.shape, dtype=x.dtype) < 0.5
         separable = _same(sigma * kept, problem.diffuse(t, torch.where(kept, x, elsewhere), one) * kept)
-    return Structure(diagonal, additive, separable)
+    proportional = structure.proportional and separable and not additive
+    if proportional:
+        proportional = _same(shock / x, problem.diffuse(t, elsewhere, dw) / elsewhere) and _same(
+            problem.drift(t, x) / x, problem.drift(t, elsewhere) / elsewhere
+        )
+    return Structure(diagonal, additive, separable, proportional)
 
 
 def _verified(problem: Problem, structure: Structure, points: Iterable[Points], noise: Noise) -> Problem:
     for t, x in points:
-        if not (structure.diagonal or structure.additive):
+        if not (structure.diagonal or structure.additive or structure.proportional):
             break
         structure = _narrow(problem, structure, t, x, noise)
     return problem if structure == problem.structure else replace(problem, structure=structure)
 
 
 def find_structure(problem: Problem, points: Iterable[Points], noise: Noise) -> Problem:
-    return _verified(problem, Structure(problem.dim == problem.noise_dim, True, True), points, noise)
+    return _verified(
+        problem, Structure(problem.dim == problem.noise_dim, True, True, bool((problem.x0 > 0).all())), points, noise
+    )
 
 
 def confirm_structure(problem: Problem, t: float, x: Tensor, steps: int, policy: Policy[Decision]) -> Problem:

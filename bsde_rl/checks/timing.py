@@ -53,7 +53,7 @@ def _readers(problem: Problem, x: Tensor, spread: Tensor, noise: Noise) -> dict[
     equation, payoff = problem.equation, problem.terminal(x).nan_to_num(0.0, 0.0, 0.0)
     dw, weights = noise.normal(len(x), problem.noise_dim, dtype=x.dtype), noise.normal(problem.dim, dtype=x.dtype)
     size = payoff.abs().mean().item() or 1.0
-    y = payoff + size * noise.uniform(len(x))
+    y = payoff + size * noise.uniform(len(x)) / 10  # so that a rate shows where g is zero
     z = dw * (payoff.std().item() or size) / (problem.noise_dim * problem.horizon) ** 0.5
 
     def diffuse(t: Tensor, state: Tensor) -> Tensor:
@@ -106,7 +106,8 @@ def _calendar(signal: _Signal, horizon: float, breakpoints: Array) -> Calendar:
     rough = integrals - smooth @ np.linalg.lstsq(smooth, integrals, rcond=None)[0]
     shapes, sizes, _ = np.linalg.svd(rough, full_matrices=False)
     stairs = shapes[:, sizes > _VISIBLE_STAIR * len(knots) ** 0.5][:, :_MOST_STAIRS]
-    return Calendar(*(torch.from_numpy(table) for table in (knots, clock, stairs / abs(stairs).max(0))))
+    tables = [torch.from_numpy(table) for table in (knots, clock, stairs / abs(stairs).max(0))]
+    return Calendar(tables[0], tables[1], tables[2], in_dynamics=set(signal.readers) != {"driver"})
 
 
 def find_timing(problem: Problem, points: Points, noise: Noise) -> Problem:

@@ -15,6 +15,7 @@ from bsde_rl.cli.schema import KEYS
 from bsde_rl.cli.sources import build_equation, build_method
 from bsde_rl.errors import InputError, require_count
 from bsde_rl.history import Observer
+from bsde_rl.methods import ActorCritic
 from bsde_rl.runs.inputs import digest, own_code
 from bsde_rl.runs.record import FORMAT, Record
 
@@ -63,7 +64,12 @@ class Request:
         kinds = {group: getattr(OmegaConf.get_type(config, group), "__name__", "") for group in _GROUPS}
         overrides = _overrides(config)
         # Runs that differ only in these answer the same question.
-        question = plain | {"seed": None, "threads": None, "model": plain["model"] | {"budget": None}}
+        question = plain | {
+            "seed": None,
+            "threads": None,
+            "time_limit": None,
+            "model": plain["model"] | {"budget": None},
+        }
         # A launcher's choice of threads does not make another job, but the user's does.
         self._digest = digest([plain | {"threads": overrides.get("threads")}, kinds])
         self.job: Record = {
@@ -96,6 +102,8 @@ class Request:
         self._method = build_method(self._chosen["model"])
         self._equation = equation = build_equation(self.plain["pde"], self._config.d)
         notes = getattr(equation, "notes", ())
+        if isinstance(self._method, ActorCritic) and self._config.tolerance > 0:
+            self.job["budget"] = self._method.allowed_work(self._config.tolerance)
         self.job |= {
             "N": _cell(getattr(equation, "steps", None)) if self._config.N is None else self._config.N,
             "d": len(getattr(equation, "x0", ())),
@@ -122,6 +130,8 @@ class Request:
             self._equation,
             seed=config.seed,
             tolerance=config.tolerance,
+            absolute_tolerance=config.absolute_tolerance,
+            time_limit=config.time_limit,
             region=None if all(end is None for end in ends.values()) else Box(ends["lower"], ends["upper"]),
             steps=config.N,
             device=config.device,

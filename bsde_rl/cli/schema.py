@@ -27,6 +27,8 @@ class Config:
     d: int | None = None
     seed: int = settings.SEED
     tolerance: float = settings.TOLERANCE
+    absolute_tolerance: float | None = None
+    time_limit: float | None = None
     device: str = settings.DEVICE
     threads: int | None = None  # None leaves the choice to torch or the launcher
     region: Region = field(default_factory=Region)

@@ -34,8 +34,11 @@ Usage:
 Main keys:
   pde              hjb, allen_cahn, burgers, reaction_diffusion, quadratic_gradients,
                    pricing_option, default_risk, barenblatt, linear_quadratic, basket, custom
-  model            actor_critic (tuned, with an error bar), actor_critic_paper, dbsde
+  model            actor_critic (tuned, with an error bar), picard (a second opinion),
+                   actor_critic_paper, dbsde, custom
   tolerance        wanted half-width of the 95% interval, relative to the value
+  absolute_tolerance  the same in the value's own units; either one will do
+  time_limit       seconds, after which the best interval so far is returned
   d, N             dimension, and time steps in training; each equation brings its own
   seed             the same seed gives the same result
   device           auto, cpu or cuda

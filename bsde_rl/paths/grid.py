@@ -8,8 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bsde_rl.noise import Noise
 from bsde_rl.problem.problem import Problem
 
+_SHORTEST_STEP = 0.02  # of a regular one: the first and last steps of a jittered grid must not vanish
 _CROWDED = 0.45  # of a step: a regular time this near to a breakpoint gives way to it
 
 
@@ -65,6 +67,10 @@ class Grid:
 
     def select(self, groups: slice) -> "Grid":
         return replace(self, times=self.times[:, groups])
+
+
+def draw_jitter(groups: int, noise: Noise) -> Tensor:
+    return noise.uniform(groups) * (1 - 2 * _SHORTEST_STEP) + _SHORTEST_STEP
 
 
 def make_grid(

@@ -15,7 +15,7 @@ from bsde_rl.problem.problem import Problem
 
 # Numbers in one batch of paths: on a CPU, enough to hide Python's overhead and few enough to stay in cache.
 _CPU_BATCH, _GPU_BATCH = 2**19, 2**24
-_HIDDEN_NUMBERS = 64  # what a network adds to each row
+HIDDEN_NUMBERS = 32  # what a network adds to each row
 _FEWEST_ROWS = 32
 
 
@@ -96,14 +96,20 @@ def simulate(
     return Paths(grid, x, dw, *(torch.stack(items) if items else None for items in (tilts, bends)))
 
 
+def paths_from(
+    problem: Problem, grid: Grid, x: Tensor, rows: int, noise: Noise, policy: Policy[Decision] = idle
+) -> Paths:
+    return simulate(problem, grid, x, draw(problem, grid.dt, rows, noise), policy)
+
+
 def paths_from_x0(
     problem: Problem, steps: int, rows: int, noise: Noise, groups: int = 1, policy: Policy[Decision] = idle
 ) -> Paths:
     """On the regular grid."""
     grid = make_grid(problem, steps, problem.x0.new_zeros(groups, dtype=torch.float64))
-    return simulate(problem, grid, problem.x0, draw(problem, grid.dt, rows, noise), policy)
+    return paths_from(problem, grid, problem.x0, rows, noise, policy)
 
 
-def rows_at_once(problem: Problem) -> int:
+def rows_at_once(problem: Problem, hidden_numbers: int = HIDDEN_NUMBERS) -> int:
     numbers = _GPU_BATCH if problem.device.type == "cuda" else _CPU_BATCH
-    return max(_FEWEST_ROWS, numbers // (problem.size + _HIDDEN_NUMBERS))
+    return max(_FEWEST_ROWS, numbers // (problem.size + hidden_numbers))

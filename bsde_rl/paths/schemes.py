@@ -91,6 +91,21 @@ class Platen(Heun):
         return moved.addcmul_(up - down, (dw * dw - length) / root, value=0.25)
 
 
+class Lognormal(Scheme):
+    """A step in ln x, which is exact for constant rates and volatilities."""
+
+    order = 2
+
+    def step(self, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
+        problem, middle = self.problem, t + dt / 2
+        size = torch.where(
+            x == 0, 1.0, x
+        )  # the coefficients are read at x itself, in case they are not proportional there
+        volatility = problem.diffuse(middle, size, torch.ones_like(dw)) / size
+        growth = problem.drift(middle, size) / size - volatility.square() / 2
+        return x * torch.addcmul(growth * problem.column(dt), volatility, dw).exp()
+
+
 def _skew(normal: Tensor, ratio: Tensor) -> Tensor:
     """From a standard normal to a variable of mean 0 and variance 1 that stays above -1 / sqrt(ratio).
 
@@ -154,6 +169,8 @@ def scheme_for(problem: Problem) -> Scheme:
         return Exact(problem)
     if problem.structure.additive:
         return AdditiveHeun(problem)
+    if problem.structure.proportional:
+        return Lognormal(problem)
     if problem.walls:
         return Skewed(problem)
     return Platen(problem) if problem.structure.separable and not problem.slow else Heun(problem)

@@ -19,6 +19,7 @@ class Calendar(NamedTuple):
     knots: Tensor
     clock: Tensor  # from 0 to T, and faster where sigma is large: on it, u changes at an even pace
     stairs: Tensor  # (knots, a few): the rough parts of the coefficients' integrals, which u follows
+    in_dynamics: bool = False  # the drift or sigma depends on time
 
     def to_clock(self, t: Tensor) -> Tensor:
         return interpolate(t, self.knots.to(t), self.clock.to(t))

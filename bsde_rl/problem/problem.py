@@ -18,6 +18,7 @@ from torch import Tensor
 from bsde_rl.errors import InputError
 from bsde_rl.problem.calendar import Calendar
 from bsde_rl.problem.constants import MatchConstants
+from bsde_rl.problem.cost import FREE, Cost
 from bsde_rl.problem.equation import Equation, defines, has_exact_step
 from bsde_rl.settings import Discretization
 
@@ -49,6 +50,7 @@ class Structure(NamedTuple):
     diagonal: bool = False  # sigma is diagonal, so it is its own transpose
     additive: bool = False  # sigma does not depend on x
     separable: bool = False  # there is one noise, or each coordinate has its own and sigma_i depends on x_i alone
+    proportional: bool = False  # besides, sigma_i and the drift are each x_i times a function of time
 
 
 class Linearisation(NamedTuple):
@@ -69,6 +71,9 @@ class Problem:
     walls: tuple[int, ...] = ()  # coordinates that reach zero, where their noise vanishes like a square root
     slow: bool = False  # the drift or sigma is so rough in x that the time step's bias may be of order 1/2
     irregular: bool = False  # on a fixed grid the bias may be erratic, as when paths cross a jump at one time
+    walking_cost: Cost = FREE  # of the user's functions in a step of the scheme and the driver's linearisation
+    reading_cost: Cost = FREE  # of those that a critic calls besides
+    pulse: Callable[[], None] | None = None  # called before each of the user's functions, during a solve
     foreign_constants: bool = True  # False skips MatchConstants, which costs some microseconds an operation
 
     def __post_init__(self) -> None:
@@ -88,13 +93,15 @@ class Problem:
 
     def snapshot(self) -> "Problem":
         """With its own copy of the equation, which the user may go on to change."""
-        return replace(self, equation=copy.copy(self.equation))
+        return replace(self, equation=copy.copy(self.equation), pulse=None)
 
     def label(self, method: str) -> str:
         return f"{self.name}.{self.equation.written_as.get(method, method)}"
 
     def run(self, name: str, function: Callable[..., Any], *arguments: Tensor) -> Any:
         """One of the equation's functions on flat batches, as the user wrote it."""
+        if self.pulse is not None:
+            self.pulse()
         try:
             if not self.foreign_constants:
                 return function(*arguments)

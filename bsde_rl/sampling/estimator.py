@@ -1,16 +1,18 @@
 """Add up the terms of an error bar, and shrink the cheapest until the tolerance is met."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from bsde_rl.margins import UNSETTLED
+from bsde_rl.margins import SIGNIFICANT, UNSETTLED
 from bsde_rl.sampling.estimate import Estimate, Tolerance, failure
 from bsde_rl.sampling.multilevel import Multilevel
-from bsde_rl.sampling.terms import MOST_GRIDS, Discretisation, ErrorTerm, Outlook, Sampling
+from bsde_rl.sampling.terms import BIAS_SHARE, MOST_GRIDS, Discretisation, ErrorTerm, Outlook, Sampling
 
 _UNSTABLE_GRIDS = 4  # if this many are not finite, no coarse grid's instability is the cause
-_WORTH_A_TRIAL = 10  # times the work of trying a finer grid
+_MOST_BASE_TRIALS = 5
+_WORTH_A_TRIAL = 6  # times the work of trying a finer grid
+_HOPELESS = 3  # targets: with a term this large that no sample shrinks, sampling is not worth tuning
 _CHEAPER = 0.9  # of the work: a smaller gain may be noise
 _NEARLY = 0.8  # of the least work, since a plan is met only roughly
 
@@ -19,9 +21,9 @@ class Estimator:
     """`survey` takes a first look, and each `improve` goes one round further."""
 
     def __init__(
-        self, ladder: Multilevel, tolerance: Tolerance, terms: Sequence[ErrorTerm], hidden_payoff: float = 0.0
+        self, ladder: Multilevel, tolerance: Tolerance, terms: Sequence[ErrorTerm], unseen: Callable[[int], float]
     ) -> None:
-        self.ladder, self.tolerance, self.sampling = ladder, tolerance, Sampling(ladder, hidden_payoff)
+        self.ladder, self.tolerance, self.sampling = ladder, tolerance, Sampling(ladder, unseen)
         self.terms = [self.sampling, Discretisation(ladder), *terms]
 
     def state(self) -> dict[str, Any]:
@@ -49,7 +51,7 @@ class Estimator:
         error = sum(term.bound for term in self.terms)
         return error if math.isfinite(error + self.value) else math.inf
 
-    def survey(self, coarsest: int) -> None:
+    def survey(self, coarsest: int, most_work: float) -> None:
         ladder = self.ladder
         ladder.start(coarsest)
         # Two grids are left for the bias to ask for.
@@ -58,24 +60,37 @@ class Estimator:
         ):
             if len(ladder.levels) > _UNSTABLE_GRIDS and math.isinf(ladder.levels[-1].plain.variance):
                 break
+            if self.work + ladder.refinement_work > most_work:
+                break
             ladder.refine()
         if math.isfinite(ladder.levels[-1].plain.variance):
             for term in self.terms:
                 term.survey()
-            self._try_finer_grids()
+            if max(term.floor for term in self.terms) < _HOPELESS * self.target:
+                self._try_finer_grids(most_work)
 
-    def _try_finer_grids(self) -> None:
+    def _effort(self) -> float:
+        """The sampling ahead, and more in proportion where the bias will call for finer grids anyway."""
+        return self.sampling_work() * max(1.0, self.ladder.bias(doubt=SIGNIFICANT) / (BIAS_SHARE * self.target or 1.0))
+
+    def _pays(self, change: Callable[[], None], work: float, most_work: float) -> bool:
+        """Try this change of grids if it is worth its work, and keep it if it saves."""
+        ladder = self.ladder
+        before, levels = self._effort(), list(ladder.levels)
+        if not _WORTH_A_TRIAL * work < before < math.inf or self.work + work > most_work:
+            return False
+        change()
+        if not self._effort() < _CHEAPER * before:
+            ladder.levels = levels
+        return ladder.levels is not levels
+
+    def _try_finer_grids(self, most_work: float) -> None:
         """Noise falls on finer grids, at times by so much that they are cheaper."""
         ladder = self.ladder
-        for change in (ladder.refine, ladder.refine_base, ladder.refine_base, ladder.refine_base):
-            before, levels = ladder.work_left(ladder.plan(self.target / 2)), list(ladder.levels)
-            if not _WORTH_A_TRIAL * ladder.refinement_work < before < math.inf:
+        self._pays(ladder.refine, ladder.refinement_work, most_work)
+        for _ in range(_MOST_BASE_TRIALS):
+            if not self._pays(ladder.refine_base, ladder.base_refinement_work, most_work):
                 return
-            change()
-            if not ladder.work_left(ladder.plan(self.target / 2)) < _CHEAPER * before:
-                ladder.levels = levels
-                if change != ladder.refine:
-                    return
 
     def sampling_work(self) -> float:
         """The work that sampling is expected to need still."""
@@ -105,13 +120,11 @@ class Estimator:
 
     def estimate(self) -> Estimate:
         if math.isinf(self.error):
-            return failure(
-                "paths under the learned policy met NaN or infinity. The solution may blow up before t = 0, or the "
-                "driver may be undefined for some y or z: shorten the horizon, or clamp inside the driver"
-            )
+            return failure("a few paths met NaN or infinity. Clamp the argument of each sqrt, log and division")
         remedy, size = max(self.terms, key=lambda term: term.bound).remedy, self.ladder.payoff_size
         estimate = self.tolerance.judge(self.value, {term.name: term.bound for term in self.terms}, size, remedy)
         biases = sum(term.bound for term in self.terms if term.from_series)
         if estimate.status != "ok" and biases > UNSETTLED * max(abs(self.value), size):
-            return failure(f"the estimate did not settle, as when a solution blows up before t = 0. {remedy[:-1]}")
+            remedy = max((term for term in self.terms if term.from_series), key=lambda term: term.bound).remedy
+            return failure(f"the estimate did not settle. {remedy[:-1]}")
         return estimate

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from bsde_rl.margins import FIRST_PATHS, LEAST_LEVEL_SHARE, RESOLVED, SIGNIFICANT, SLOWEST_RATIO
+from bsde_rl.margins import LEAST_LEVEL_SHARE, RESOLVED, SIGNIFICANT, SLOWEST_RATIO, SLOWEST_SLOW_RATIO
 from bsde_rl.noise import Noise
 from bsde_rl.sampling.tally import Tally
 
+# The powers of dt in the bias that extrapolation cancels.
+SMOOTH, SLOW = (1.0, 2.0), (0.5, 1.0)
 _BETTER_BASE = 0.8  # of the effort: a smaller gain may be noise, and does not pay for a fresh start
 _LEAST_VALUE = 0.1  # of the variation of u: a value near zero is resolved as if it were this large
 
@@ -31,6 +33,7 @@ class Sampler(Protocol):
     """Whatever gives samples whose mean tends to the value as the steps grow."""
 
     rows: int  # at once
+    first_rows: int  # before a variance is believed
     variation: float  # by how much u varies along paths
 
     def sample(self, steps: int, coupled: bool, rows: int, noise: Noise) -> Sample: ...
@@ -79,23 +82,25 @@ def _departure(before: Level, after: Level) -> tuple[float, float]:
 class Multilevel:
     sampler: Sampler
     noise: Noise
+    orders: tuple[float, float] = SMOOTH
     levels: list[Level] = field(default_factory=list)  # the base, then the differences from coarse to fine
     work: float = 0.0
 
+    def _begun(self, steps: int, coupled: bool) -> Level:
+        """A level joins the ladder only once it has samples, so that the ladder is whole whenever time runs out."""
+        self._sample(level := Level(steps, coupled), self.sampler.first_rows)
+        return level
+
     def start(self, coarsest: int) -> None:
-        self.levels = [Level(coarsest, False), Level(2 * coarsest, True), Level(4 * coarsest, True)]
-        for level in self.levels:
-            self._sample(level, FIRST_PATHS)
+        self.levels = [self._begun(coarsest * factor, factor > 1) for factor in (1, 2, 4)]
         self._choose_base()
 
     def refine(self) -> None:
-        self.levels.append(Level(2 * self.levels[-1].steps, True))
-        self._sample(self.levels[-1], FIRST_PATHS)
+        self.levels.append(self._begun(2 * self.levels[-1].steps, True))
         self._choose_base()
 
     def refine_base(self) -> None:
-        self.levels[0] = Level(2 * max(level.steps for level in self.levels), False)
-        self._sample(self.levels[0], FIRST_PATHS)
+        self.levels[0] = self._begun(2 * max(level.steps for level in self.levels), False)
 
     def _sample(self, level: Level, paths: int) -> None:
         chunks = math.ceil(paths / self.sampler.rows)
@@ -120,11 +125,13 @@ class Multilevel:
         return min(1.0, self.levels[-1].steps / base)
 
     def _weights(self, base: int) -> list[float]:
-        """Of each difference. The last two also cancel the bias terms in dt and dt^2."""
-        weights = [float(level.steps > base) for level in self.levels[1:]]
-        share = self._bias_share(base)
-        weights[-1] += 2 * share - share**2 / 3
-        weights[-2] -= share / 2 - share**2 / 6
+        """Of each difference. The last two also cancel the two terms of the bias."""
+        weights, share = [float(level.steps > base) for level in self.levels[1:]], self._bias_share(base)
+        for order, other in (self.orders, self.orders[::-1]):
+            # This order's part of the last difference is (before - 2^other last) / (2^order - 2^other).
+            rest = share**order / (2**order - 1) / (2**order - 2**other)
+            weights[-1] -= 2**other * rest
+            weights[-2] += rest
         return weights
 
     def _choose_base(self) -> None:
@@ -140,8 +147,7 @@ class Multilevel:
         base = self.levels[0]
         best = min((level for level in self.levels if level.steps >= base.steps), key=effort)
         if effort(best) < _BETTER_BASE * effort(base):
-            self.levels[0] = Level(best.steps, False)
-            self._sample(self.levels[0], FIRST_PATHS)
+            self.levels[0] = self._begun(best.steps, False)
 
     @property
     def _terms(self) -> list[tuple[float, Level]]:
@@ -163,17 +169,35 @@ class Multilevel:
         return math.hypot(size.mean, math.sqrt(size.variance))
 
     def bias(self, doubt: float = 0.0) -> float:
-        """A bound on what extrapolation leaves. With doubt, only what stands that many standard errors clear.
+        """A bound on what extrapolation leaves. With doubt, only what stands that many standard errors clear."""
+        if not math.isfinite(sum(level.tally.mean + level.variance_of_mean for level in self.levels[-2:])):
+            return math.inf
+        return self._smooth_bias(doubt) if self.orders == SMOOTH else self._slow_bias(doubt)
 
-        At first order each difference is half of the one before. A third of the departure from that is the last
+    def _slow_bias(self, doubt: float) -> float:
+        """The term in dt was the last to be cancelled, and stands as the bound. It covers any faster order too.
+
+        Where differences shrink more slowly than at order one half, the rest of their geometric series is added.
+        """
+        (before, last), root = self.levels[-2:], math.sqrt(2)
+        first_order = (before.tally.mean - root * last.tally.mean) / (2 - root)
+        noise = math.sqrt(before.variance_of_mean + 2 * last.variance_of_mean) / (2 - root)
+        slower = 0.0
+        if first_order * last.tally.mean < 0 < before.tally.mean * last.tally.mean:
+            ratio = min(last.tally.mean / before.tally.mean, SLOWEST_SLOW_RATIO)
+            clear = max(1 - (SIGNIFICANT + doubt / 2) * noise / abs(first_order), 0.0)
+            slower = clear * abs(last.tally.mean) * (ratio / (1 - ratio) - 1 / (root - 1))
+        share = self._bias_share(self.levels[0].steps)
+        return (max(abs(first_order) - doubt * noise, 0.0) + slower) * (2 * share**0.5 - share)
+
+    def _smooth_bias(self, doubt: float) -> float:
+        """At first order each difference is half of the one before. A third of the departure from that is the last
         term that was cancelled, and stands as the bound. When differences shrink more slowly, as they do at order
         one half, the rest of their geometric series is added. One pair of differences can look first-order by chance,
         so most of the extrapolation itself counts as error until an earlier pair confirms the order.
         """
         before, last = self.levels[-2:]
         departure, noise = _departure(before, last)
-        if not math.isfinite(departure + noise):
-            return math.inf
         ratio = min(abs(last.tally.mean / before.tally.mean), SLOWEST_RATIO) if before.tally.mean else SLOWEST_RATIO
         slow = max(ratio / (1 - ratio) - 2 / 3, 0.0) * max(departure - (SIGNIFICANT + doubt / 2) * noise, 0.0)
         unconfirmed = 2 / 3 * (abs(last.tally.mean) - (1 + doubt / 2) * last.variance_of_mean**0.5)
@@ -220,8 +244,12 @@ class Multilevel:
         return self.sampler.work(self.sampler.rows, round(level.points)) / self.sampler.rows
 
     @property
+    def base_refinement_work(self) -> float:
+        return self.sampler.work(self.sampler.first_rows, 2 * max(level.steps for level in self.levels))
+
+    @property
     def refinement_work(self) -> float:
-        return self.sampler.work(512, 3 * self.levels[-1].steps)
+        return self.sampler.work(self.sampler.first_rows * 4 // 3, 3 * self.levels[-1].steps)
 
     def work_left(self, plan: Plan) -> float:
         return sum(max(paths - level.plain.count, 0) * self._work_per_path(level) for level, paths in plan)
@@ -230,4 +258,4 @@ class Multilevel:
         share = min(1.0, most_work / (self.work_left(plan) or 1.0))
         for level, paths in plan:
             if paths > level.plain.count:
-                self._sample(level, max(math.ceil(share * (paths - level.plain.count)), FIRST_PATHS // 2))
+                self._sample(level, max(math.ceil(share * (paths - level.plain.count)), self.sampler.first_rows // 2))

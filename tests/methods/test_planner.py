@@ -9,7 +9,19 @@ from bsde_rl.methods.actor_critic.planner import MIXED, Evidence, first_stage, n
 from bsde_rl.problem.cost import Cost
 
 FIRST = first_stage(ActorCritic(), steps=20, dim=100, dense=False, steers=False, region=False, cpu=True)
-CONTENT = Evidence(Cost(7e-4, 1.3e-6), 0.5, 0.1, 8, 8, False, False, training_work=1.0, estimating_work=0.2, budget=100)
+CONTENT = Evidence(
+    Cost(7e-4, 1.3e-6),
+    0.5,
+    0.1,
+    8,
+    8,
+    False,
+    False,
+    training_work=1.0,
+    estimating_work=0.2,
+    looking_work=0.2,
+    budget=100,
+)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from bsde_rl import ActorCriticPaper, DeepBSDE, InputError, solve
 from bsde_rl.analysis.control import closed_loop, feedback
 from bsde_rl.analysis.z_error import z_error
 from bsde_rl.equations import HJB, LinearQuadratic
-from bsde_rl.history import Event
 from bsde_rl.methods.published.solver import _actor_harms, _still_drifting
 from bsde_rl.noise import Noise
 from bsde_rl.paths.rollout import paths_from_x0
@@ -60,8 +59,8 @@ def test_an_unfinished_run_on_a_front_is_not_ok(start):
     ("tenths", "drifting"), [((21.18, 21.05, 21.16), False), ((21.3, 21.2, 21.1), True), ((21.2, 21.19, 21.18), False)]
 )
 def test_a_wobble_is_not_a_drift(tenths, drifting):
-    events = [Event("training", 0, 0, 0.0, 1.0, value, None) for value in (0.0,) * 7 + tenths for _ in range(10)]
-    assert _still_drifting(events, noise=5.4) == drifting
+    values = [value for value in (0.0,) * 7 + tenths for _ in range(10)]
+    assert _still_drifting(values, noise=5.4) == drifting
 
 
 @pytest.mark.parametrize(

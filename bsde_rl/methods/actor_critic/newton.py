@@ -5,23 +5,17 @@ expected weighted sum of the residuals. What this leaves out is quadratic in the
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from bsde_rl.methods.actor_critic.critic import Critic
+from bsde_rl.methods.actor_critic.critic import Critic, NoCritic
 from bsde_rl.methods.actor_critic.policies import estimating_policy
 from bsde_rl.methods.actor_critic.residual import residual, running_cost
-from bsde_rl.noise import Noise
-from bsde_rl.paths.grid import Grid, make_grid
-from bsde_rl.paths.increments import Increment, couple, stream
-from bsde_rl.paths.rollout import rollout, rows_at_once
-from bsde_rl.sampling.multilevel import Sample
-
-# How much of the control variates a difference between grids keeps. On a smooth problem they only add noise to it.
-_VARIATE_SHARES = (1.0, 0.5, 0.0)
+from bsde_rl.paths.grid import Grid
+from bsde_rl.paths.increments import Increment, couple
+from bsde_rl.paths.rollout import rollout
 
 
 class Outcome(NamedTuple):
@@ -84,51 +78,21 @@ class Walker:
     def finish(self) -> Outcome:
         assert self._open is not None
         payoff = self.critic.problem.terminal(self.x)
-        self._close(self._open, payoff, torch.zeros_like(payoff))
-        return Outcome(self._first, self._correction, self._variates, self.log_weight.exp() * payoff)
+        nothing, weighted = torch.zeros_like(payoff), self.log_weight.exp() * payoff
+        # A critic near g closes its gap over the last step. With none, all of g arrives at T itself.
+        at_once = isinstance(self.critic, NoCritic)
+        self._close(self._open, nothing if at_once else payoff, nothing)
+        return Outcome(self._first, self._correction + at_once * weighted, self._variates, weighted)
 
 
 @torch.no_grad()
-def walk(critic: Critic, grid: Grid, x: Tensor, noise: Noise, coupled: bool = False, copies: int = 1) -> list[Outcome]:
-    """The outcome on this grid and, if coupled, on every second time of it with the same noise.
-
-    The rows of x are `copies` equal blocks that share their noise.
-    """
-    increments = stream(critic.problem, grid, x.shape[1], noise, copies)
+def walk(
+    critic: Critic, grid: Grid, x: Tensor, increments: Iterator[Increment], coupled: bool = False
+) -> list[Outcome]:
+    """The outcome on this grid and, if coupled, on every second time of it with the same noise."""
     streams = couple(increments) if coupled else (increments,)
     walkers = [Walker(critic, times, x, own) for times, own in zip((grid, grid.coarsen()), streams, strict=False)]
     for done in range(1, grid.steps + 1):
         for walker in walkers[: 1 if done % 2 else 2]:
             walker.advance()
     return [walker.finish() for walker in walkers]
-
-
-@dataclass
-class NewtonSampler:
-    """The corrected value at one point, on grids that double from the coarsest."""
-
-    critic: Critic
-    t: float
-    x: Tensor
-    coarsest: int
-    rows: int = field(init=False)
-    variation: float = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.rows, self.variation = rows_at_once(self.critic.problem), self.critic.scales.value_scale.item()
-        self._grid = make_grid(self.critic.problem, self.coarsest, self.t)
-
-    def sample(self, steps: int, coupled: bool, rows: int, noise: Noise) -> Sample:
-        grid = self._grid
-        for _ in range((steps // self.coarsest).bit_length() - 1):
-            grid = grid.refine()
-        fine, *coarse = walk(self.critic, grid, self.x.repeat(1, rows, 1), noise, coupled)
-        differences = [
-            fine.correction - other.correction + (1 - share) * (fine.variates - other.variates)
-            for other in coarse
-            for share in _VARIATE_SHARES
-        ]
-        return Sample(fine.critic + fine.correction, differences, fine.payoff)
-
-    def work(self, rows: int, steps: float) -> float:
-        return self.critic.cost(rows, steps * self._grid.steps / self.coarsest)

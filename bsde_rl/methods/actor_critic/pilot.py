@@ -12,6 +12,7 @@ from bsde_rl.methods.actor_critic.policies import SHARES
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import draw
+from bsde_rl.paths.proposal import Mixture
 from bsde_rl.paths.rollout import Paths, simulate
 from bsde_rl.problem.fingerprint import Scales
 from bsde_rl.problem.problem import Problem
@@ -70,7 +71,9 @@ class Pilot:
             torch.cat([spread, value_scale[None]]),
         )
         blurred = offsets.abs().max() > _MOST_OFFSET or sizes.log10().abs().max() > _MOST_DECADES
-        return torch.float64 if blurred or tolerance.relative < _FINEST_TOLERANCE else torch.float32
+        # With no noise, rounding errors are the same on every path, and do not average out.
+        still = not self.x.std(1).any()
+        return torch.float64 if blurred or still or tolerance.relative < _FINEST_TOLERANCE else torch.float32
 
     def is_steered(self, problem: Problem, y: Tensor, z: Tensor) -> bool:
         """Whether the policy at this y and z moves these paths far."""
@@ -145,13 +148,14 @@ def fly_pilot(problem: Problem, region: Box | None, steps: int, noise: Noise) ->
     return Pilot(t, x, value, paths.x[-1].flatten(0, 1)[None], payoff.flatten(), steps, hidden)
 
 
-def pilot_under_policy(critic: Critic, pilot: Pilot, steps: int, noise: Noise) -> Pilot | None:
-    """New scales, if the policy takes paths far from those that the critic was scaled for."""
-    batches = Batches(steps, GROUPS * pilot.x.shape[1], None, SHARES, extrapolated=False)
+def pilot_under_policy(critic: Critic, pilot: Pilot, steps: int, explore: Mixture | None, noise: Noise) -> Pilot | None:
+    """New scales, if the policy takes paths far from those that the critic was scaled for, or rays are explored."""
+    batches = Batches(steps, GROUPS * pilot.x.shape[1], None, SHARES, extrapolated=False, explore=explore)
     paths = training_paths(critic, batches, _GROUPS, noise)[0]
     t, x, end = _thin_out(paths.grid.times), _thin_out(paths.x), paths.x[-1].flatten(0, 1)[None].double()
-    value = critic(t, x).value
-    if not (critic.strays(t, x) and value.isfinite().all()):
+    payoff = critic.problem.payoff(paths.x[-1])[0]
+    # Where it never went, the critic knows nothing of u.
+    value = _thin_out(_backward_values(critic.problem, paths, payoff)) if explore else critic(t, x).value
+    if not ((explore or critic.strays(t, x)) and value.isfinite().all()):
         return None
-    payoff = critic.problem.precise().payoff(end)[0][0]
-    return replace(pilot, t=t, x=x.double(), value=value.double(), end=end, payoff=payoff)
+    return replace(pilot, t=t, x=x.double(), value=value.double(), end=end, payoff=payoff.flatten().double())

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from bsde_rl.errors import MOST_STEPS
 from bsde_rl.methods.actor_critic import ActorCritic
 from bsde_rl.methods.actor_critic.loss import GROUPS, MOST_NUMBERS, Batches
+from bsde_rl.paths.proposal import Mixture
 from bsde_rl.problem.cost import Cost
 from bsde_rl.problem.region import Box
 
@@ -23,7 +24,7 @@ _COOLING, _COOLING_AFTER_SETBACK = 0.6, 0.3  # of the learning rate
 _MOST_SETBACKS = 2
 _ENLARGEMENT = 1.4  # of the cost, when the network grows
 _LEAST_USEFUL = 0.3  # of the wanted stage
-_TRAINING_SHARE = 0.7  # of the budget, at most
+_TRAINING_SHARE, _FIRST_SHARE = 0.7, 0.4  # of the budget at most, for all stages and for the first
 _PAYBACK, _PAYBACK_WHEN_STALLED = 1.8, 8.0  # times a stage's work: the sampling ahead that makes it worth trying
 # Work of one iteration: the optimiser's step, as much again for each grid, and the backward pass beside the forward.
 _UPDATE, _BACKWARD = 1e-3, 1.4
@@ -41,19 +42,21 @@ class Stage:
     dense: bool
     steered: int  # paths in four that follow the policy
     extrapolated: bool
+    breakpoints: int = 0  # each adds a step
     setbacks: int = 0  # stages that set out from this one and came out worse
 
     @property
     def finest(self) -> int:
         return self.steps * (2 if self.extrapolated else 1)
 
-    def batches(self, region: Box | None) -> Batches:
-        return Batches(self.steps, self.batch, region, self.steered, self.extrapolated)
+    def batches(self, region: Box | None, explore: Mixture | None) -> Batches:
+        return Batches(self.steps, self.batch, region, self.steered, self.extrapolated, explore)
 
     def work(self, cost: Cost) -> float:
         grids = 3 if self.extrapolated else 1
-        policy = cost(_SHARED_POLICY * self.batch, self.steps * grids) / _SHARED_POLICY if self.steered else 0.0
-        return self.iterations * (_UPDATE * (1 + grids) + _BACKWARD * cost(self.batch * self.steps * grids, 1) + policy)
+        steps = grids * max(self.steps, self.steps // 2 + self.breakpoints)
+        policy = cost(_SHARED_POLICY * self.batch, steps) / _SHARED_POLICY if self.steered else 0.0
+        return self.iterations * (_UPDATE * (1 + grids) + _BACKWARD * cost(self.batch * steps, 1) + policy)
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class Evidence:
     stalled: bool  # the last stage did not make sampling much cheaper
     training_work: float
     estimating_work: float
+    looking_work: float  # of the first look at it, which the next network will need too
     budget: float
 
 
@@ -81,6 +85,31 @@ def first_stage(model: ActorCritic, steps: int, dim: int, dense: bool, steers: b
     # Over a region the network is the product, so it trains longer and without the time step's bias.
     coarser = max(2, min(steps, steps // 4 + 5))
     return replace(stage, iterations=_GROWTH * model.iterations, steps=coarser, extrapolated=True)
+
+
+def with_breakpoints(stage: Stage, breakpoints: int) -> Stage:
+    """Many of them lengthen each path, so a batch takes fewer."""
+    share = min(1.0, stage.steps / (stage.steps // 2 + breakpoints or 1))
+    batch = min(stage.batch, max(_SMALLEST_BATCH, int(share * stage.batch) // GROUPS * GROUPS))
+    return replace(stage, breakpoints=breakpoints, batch=batch)
+
+
+def within_budget(stage: Stage, cost: Cost, budget: float) -> Stage:
+    share = _FIRST_SHARE * budget / stage.work(cost)
+    return stage if share >= 1 else replace(stage, iterations=math.ceil(share * stage.iterations))
+
+
+def continuing_stage(first: Stage, size: tuple[int, bool] | None, policy_only: bool) -> Stage:
+    """In place of the first stage, for a network that is already near."""
+    width, dense = size or (first.width, first.dense)
+    return replace(
+        first,
+        iterations=math.ceil(first.iterations / 2),
+        learning_rate=_COOLING_AFTER_SETBACK * first.learning_rate,
+        width=width,
+        dense=dense,
+        steered=POLICY_ONLY if policy_only else first.steered,
+    )
 
 
 def restart_stage(model: ActorCritic, previous: Stage, planned: Stage) -> Stage:
@@ -125,6 +154,7 @@ def _wanted(stage: Stage, evidence: Evidence) -> Stage:
         dense=stage.dense or (far and stage.index > 0),
         steered=stage.steered or MIXED * evidence.steers,
         extrapolated=stage.extrapolated,
+        breakpoints=stage.breakpoints,
     )
 
 
@@ -142,5 +172,7 @@ def next_stage(stage: Stage, evidence: Evidence) -> Stage | None:
         return None
     following = replace(following, iterations=math.ceil(min(work, cap, affordable) / work * following.iterations))
     payback = _PAYBACK_WHEN_STALLED if evidence.stalled else _PAYBACK
-    pays = evidence.sampling_work > payback * following.work(evidence.cost)
+    pays = evidence.sampling_work > payback * (
+        following.work(evidence.cost) + evidence.looking_work * following.steps / stage.steps
+    )
     return following if evidence.shortfall > 1 or pays else None

@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from bsde_rl.margins import MOST_LATER_TERMS, QUANTILE, REMAINDER_GRID, SMALL_REMAINDER, UNCANCELLED
+from bsde_rl.checks.driver import DriverKind
+from bsde_rl.margins import JUMP_LATER_TERMS, MOST_LATER_TERMS, QUANTILE, REMAINDER_GRID, SMALL_REMAINDER, UNCANCELLED
 from bsde_rl.methods.actor_critic.critic import Critic
-from bsde_rl.methods.actor_critic.directions import main_directions
 from bsde_rl.methods.actor_critic.local import LATEST, nudged
-from bsde_rl.methods.actor_critic.newton import NewtonSampler, Walker
+from bsde_rl.methods.actor_critic.newton import Walker
+from bsde_rl.methods.actor_critic.sampler import NewtonSampler
 from bsde_rl.noise import Noise
+from bsde_rl.paths.directions import main_directions
 from bsde_rl.paths.grid import make_grid
-from bsde_rl.paths.increments import stream
 from bsde_rl.sampling.estimate import scale_of
 from bsde_rl.sampling.multilevel import Multilevel
 from bsde_rl.sampling.tally import Tally
@@ -24,20 +25,23 @@ from bsde_rl.sampling.terms import NEGLIGIBLE, ErrorTerm, Offer, Outlook
 
 _POINTS = 64  # in one sample
 MOST_POINTS = 4096
+_CANDIDATES = 512  # points from which those near a jump are chosen
+_NEAR_A_JUMP = 0.05  # of the variation of u or z: a few times a trained critic's error
+_EVEN_SHARE = 0.25  # of the choice ignores nearness, in case the error is larger than that
 _MOST_RANK = 4
 _WHOLE_SHARE, _NO_SHARE = 0.9999, 1e-6  # of the driver's curvature, beyond rounding
 _PAIRS = 6  # of paths from each point
 _PAIRS_AT_A_KINK = 16  # one curved direction among many is typically a kink, which noise would smooth
 
 
-def _visit(critic: Critic, t: float, x: Tensor, steps: int, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
+def _visit(sampler: NewtonSampler, points: int, steps: int, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
     """One point from each of some paths under the policy, with weights that integrate over time."""
-    problem, left = critic.problem, critic.problem.horizon - t
-    fraction = (torch.arange(_POINTS, device=problem.device) + noise.uniform(_POINTS)) / _POINTS * LATEST
+    problem, left = sampler.critic.problem, sampler.critic.problem.horizon - sampler.t
+    fraction = (torch.arange(points, device=problem.device) + noise.uniform(points)) / points * LATEST
     # Each path stops at its own time. The square puts more of them near T, where kinks make the errors large.
     stop = problem.horizon - left * (1 - fraction).square()
-    grid = make_grid(problem, steps, t, end=stop)
-    walker = Walker(critic, grid, x.repeat(_POINTS, 1, 1), stream(problem, grid, 1, noise))
+    grid = make_grid(problem, steps, sampler.t, end=stop)
+    walker = Walker(sampler.critic, grid, sampler.x.repeat(points, 1, 1), sampler.increments(grid, 1, noise))
     for _ in range(grid.steps):
         walker.advance()
     return stop, walker.x, walker.log_weight[:, 0].exp() * 2 * left * (1 - fraction)
@@ -73,15 +77,15 @@ def _mean_gradient_change(gradient_at: Callable[[Tensor], Tensor], first: Tensor
 
 
 @torch.no_grad()
-def remainder_sample(critic: Critic, t: float, x: Tensor, steps: int, noise: Noise) -> tuple[Tensor, float]:
+def remainder_sample(sampler: NewtonSampler, steps: int, noise: Noise) -> tuple[Tensor, float]:
     """Numbers whose mean is the remainder, and the work that they took.
 
     That is the integral of f(V + e) - f(V) - f'(V) e along paths, for the critic's error e in (y, z). One estimate of e
     moves the driver's gradient. An independent one, taken along that very move, multiplies it, so that noise
     neither biases the product nor grows with the dimension.
     """
-    problem = critic.problem
-    t_visited, points, weights = _visit(critic, t, x, steps, noise)
+    critic, problem = sampler.critic, sampler.critic.problem
+    t_visited, points, weights = _visit(sampler, _POINTS, steps, noise)
     y, _, z, _ = critic(t_visited, points)
     reach, work = problem.horizon**0.5, critic.cost(_POINTS, steps)
 
@@ -113,6 +117,51 @@ def remainder_sample(critic: Critic, t: float, x: Tensor, steps: int, noise: Noi
     return weights * (growth * value_error + (length * slope)[..., 0]).mean(1), work + 2 * each_pass
 
 
+@torch.no_grad()
+def jump_remainder_sample(sampler: NewtonSampler, steps: int, noise: Noise) -> tuple[Tensor, float]:
+    """The same for a driver that jumps, which no slope shows: f(V + e) - f(V) - f'(V) e itself.
+
+    Most of that lies at points near a jump, so those are chosen more often. What noise in e adds to the mean is
+    proportional to its variance, and is cancelled by comparing the whole estimate of e with its two halves.
+    """
+    critic, problem = sampler.critic, sampler.critic.problem
+    t, x, weights = _visit(sampler, _CANDIDATES, steps, noise)
+    y, _, z, _ = critic(t, x)
+    reach, here = problem.horizon**0.5, problem.linearise(t, x, y, z)
+
+    def beyond_slopes(error: Tensor, chosen: Tensor) -> Tensor:
+        points, rows = x[chosen].repeat(1, error.shape[1], 1), problem.driver
+        moved = rows(t[chosen], points, y[chosen] + error[..., 0], z[chosen] + error[..., 1:])
+        return (
+            moved
+            - here.driver[chosen]
+            - here.growth[chosen] * error[..., 0]
+            - (here.tilt[chosen] * error[..., 1:]).sum(-1)
+        )
+
+    everywhere, trial = (
+        torch.arange(len(t), device=t.device),
+        noise.normal(len(t), _PAIRS_AT_A_KINK, 1 + problem.noise_dim),
+    )
+    trial = _NEAR_A_JUMP * critic.scales.value_scale * trial.to(z)
+    trial[..., 1:] /= reach * problem.noise_dim**0.5
+    nearness = (beyond_slopes(trial, everywhere).abs().mean(1) * weights).nan_to_num(0.0, 0.0, 0.0).double()
+    chance = nearness + _EVEN_SHARE * nearness.mean() + torch.finfo(nearness.dtype).tiny
+    chance /= chance.sum()
+    chosen = torch.bucketize(noise.uniform(_POINTS), chance.cumsum(0)[:-1])
+
+    direction = normalize(noise.normal(_POINTS, _PAIRS_AT_A_KINK, problem.noise_dim, dtype=z.dtype), dim=-1)
+    direction *= problem.noise_dim**0.5
+    move = problem.diffuse(t[chosen], x[chosen].repeat(1, _PAIRS_AT_A_KINK, 1), direction)
+    value_error, slope = nudged(critic, t[chosen], x[chosen, 0], move * reach, steps, noise)
+    halves = (
+        torch.cat([value_error[..., None], (slope / reach)[..., None] * direction], -1).unflatten(1, (2, -1)).mean(2)
+    )
+    found = 2 * beyond_slopes(halves.mean(1, keepdim=True), chosen)[:, 0] - beyond_slopes(halves, chosen).mean(1)
+    work = critic.cost(4 * _CANDIDATES, steps) + critic.cost(2 * _PAIRS_AT_A_KINK * _POINTS, steps)
+    return found * (weights / chance / _CANDIDATES)[chosen], work
+
+
 @dataclass
 class Remainder(ErrorTerm):
     """It is added to the value, and yet counted in full: it is only the next term of a series."""
@@ -124,6 +173,7 @@ class Remainder(ErrorTerm):
     sampler: NewtonSampler
     ladder: Multilevel
     steps: int  # of training
+    kind: DriverKind
     noise: Noise
     tally: Tally = field(default_factory=Tally)
     spent: float = 0.0
@@ -134,21 +184,25 @@ class Remainder(ErrorTerm):
 
     @property
     def shift(self) -> float:
-        return self.tally.mean
+        return 0.0 if self.kind.linear else self.tally.mean
 
     @property
     def standard_error(self) -> float:
+        if self.kind.linear:
+            return 0.0
         return math.sqrt(self.tally.variance / self.tally.count) if self.tally.count else math.inf
 
     @property
     def floor(self) -> float:
         """Far from the solution Newton's method converges slowly, so a large remainder has more terms behind it."""
+        if self.kind.linear or not self.tally.count:
+            return 0.0
         scale = scale_of(self.ladder.value + self.shift, self.ladder.payoff_size)
         small = SMALL_REMAINDER * min(scale, self.sampler.variation)
         later = abs(self.shift) * min(MOST_LATER_TERMS, abs(self.shift) / (small or 1.0))
         if not self.sampler.critic.smooth:  # a poor function's remainder can cancel between places, and they need not
             later += UNCANCELLED * self.tally.variance / self.sampler.variation
-        return abs(self.shift) + later
+        return abs(self.shift) + max(later, JUMP_LATER_TERMS * abs(self.shift) * self.kind.jumps)
 
     @property
     def lasting(self) -> float:
@@ -158,21 +212,22 @@ class Remainder(ErrorTerm):
     def bound(self) -> float:
         return self.floor + QUANTILE * self.standard_error
 
-    def sample(self) -> None:
-        ladder, sampler = self.ladder, self.sampler
+    def sample(self, afresh: bool = False) -> None:
+        ladder, tally = self.ladder, Tally() if afresh else self.tally
         steps = max(int(REMAINDER_GRID * self.steps), min(ladder.resolving_steps, ladder.levels[-1].steps))
-        sample, work = remainder_sample(
-            sampler.critic, sampler.t, sampler.x, steps, self.noise.branch(self.tally.count)
-        )
-        self.tally.add(sample)
-        self.spent += work
+        measure = jump_remainder_sample if self.kind.jumps else remainder_sample
+        sample, work = measure(self.sampler, steps, self.noise.branch(tally.count))
+        tally.add(sample)
+        self.tally, self.spent = tally, self.spent + work * self.sampler.stretch(steps)
 
     def survey(self) -> None:
+        if self.kind.linear:
+            return
         self.sample()
         # A policy that is far off does more harm on finer grids, where it has more chances to act.
         if abs(self.shift) - self.standard_error > SMALL_REMAINDER / 2 * self.sampler.variation:
-            self.tally, self.steps = Tally(), 2 * self.steps
-            self.sample()
+            self.steps *= 2
+            self.sample(afresh=True)
 
     def offer(self, outlook: Outlook) -> Offer | None:
         noise, allowed = QUANTILE * self.standard_error, NEGLIGIBLE * max(outlook.goal, outlook.error / 2)

@@ -12,23 +12,33 @@ from bsde_rl.methods.actor_critic.feature_critic import FeatureCritic
 from bsde_rl.methods.actor_critic.network import Shape
 from bsde_rl.methods.actor_critic.own_critic import ModuleCritic
 from bsde_rl.noise import Noise
+from bsde_rl.problem.calendar import Calendar
 from bsde_rl.problem.fingerprint import Fingerprint, Scales
 from bsde_rl.problem.problem import Problem
 
 
 def pack_critic(critic: Critic, fingerprint: Fingerprint) -> tuple[dict[str, Any], dict[str, Tensor]]:
     content = critic.describe() | {"sizes": [critic.problem.dim, critic.problem.noise_dim]}
-    return content, nest("weights", critic.state_dict()) | nest("equation", fingerprint.answers)
+    tensors = nest("weights", critic.state_dict()) | nest("equation", fingerprint.answers)
+    if (calendar := critic.time_basis.calendar) is not None:
+        tensors |= nest("calendar", {name: getattr(calendar, name) for name in ("knots", "clock", "stairs")})
+    return content, tensors
 
 
-def _features(problem: Problem, content: dict[str, Any], weights: dict[str, Tensor]) -> Critic:
+def _features(
+    problem: Problem, content: dict[str, Any], weights: dict[str, Tensor], calendar: Calendar | None
+) -> Critic:
     shape = replace(Shape(**content["shape"]), sigma_shape=tuple(content["shape"]["sigma_shape"]))
-    critic = FeatureCritic(replace(problem, dtype=weights["network.centre"].dtype), shape, Noise(problem.device, 0))
+    critic = FeatureCritic(
+        replace(problem, dtype=weights["network.centre"].dtype), shape, calendar, Noise(problem.device, 0)
+    )
     critic.load_state_dict(weights)
     return critic
 
 
-def _module(problem: Problem, content: dict[str, Any], weights: dict[str, Tensor], network: Any) -> Critic:
+def _module(
+    problem: Problem, content: dict[str, Any], weights: dict[str, Tensor], calendar: Calendar | None, network: Any
+) -> Critic:
     if network is None:
         raise InputError(
             f"This solution has your own network, {content['name']}, and saved files never name code to run. Give "
@@ -36,7 +46,7 @@ def _module(problem: Problem, content: dict[str, Any], weights: dict[str, Tensor
         )
     scales = Scales(*(weights[name].to(problem.device) for name in ("centre", "spread", "level", "value_scale")))
     problem = replace(problem, dtype=scales.centre.dtype)
-    critic = ModuleCritic(problem, scales, content["heavy_tails"], network, Noise(problem.device, 0))
+    critic = ModuleCritic(problem, scales, content["heavy_tails"], network, calendar, Noise(problem.device, 0))
     try:
         critic.load_state_dict(weights)
     except RuntimeError as error:
@@ -52,11 +62,12 @@ def unpack_critic(problem: Problem, content: dict[str, Any], tensors: dict[str, 
         raise InputError(
             f"{mismatch}: it has d = {problem.dim} and {problem.noise_dim} noises, not d = {dim} and {noise_dim}."
         )
-    weights = unnest("weights", tensors)
+    weights, tables = unnest("weights", tensors), unnest("calendar", tensors)
+    calendar = Calendar(tables["knots"], tables["clock"], tables["stairs"]) if tables else None
     critic = (
-        _module(problem, content, weights, network)
+        _module(problem, content, weights, calendar, network)
         if content["kind"] == "module"
-        else _features(problem, content, weights)
+        else _features(problem, content, weights, calendar)
     )
     if difference := Fingerprint(problem, critic.scales).difference(unnest("equation", tensors)):
         raise InputError(f"{mismatch}: its {difference} differs. Build it with the same parameters.")

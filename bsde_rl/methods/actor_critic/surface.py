@@ -14,7 +14,7 @@ from bsde_rl.files.archive import nest, unnest
 from bsde_rl.function import Function, Reading
 from bsde_rl.isolation import isolated
 from bsde_rl.margins import QUANTILE
-from bsde_rl.methods.actor_critic.correction import Correction, confirmed
+from bsde_rl.methods.actor_critic.correction import Question, confirmed, correction_of
 from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.local import corrected_gradient
 from bsde_rl.methods.actor_critic.own_critic import FunctionCritic
@@ -42,12 +42,13 @@ class Refining:
     hidden_payoff: float
     seed: int
     policy_only: bool  # no uncontrolled paths were trained on
+    absolute_tolerance: float = 0.0
 
 
 class Surface(Function):
     def __init__(self, critic: Critic, footprint: Footprint | None, region: Box | None, refining: Refining) -> None:
         super().__init__(critic.problem, critic.scales, footprint, region)
-        self.critic, self.refining = critic.bound_to(self.problem).requires_grad_(False), refining
+        self.critic, self.refining = critic.bound_to(self.problem), refining
         self.can_save = not isinstance(critic, FunctionCritic)
 
     @cached_property
@@ -67,27 +68,30 @@ class Surface(Function):
     def trained_under(self) -> Policy[Decision]:
         return training_policy(self.critic, SHARES * self.refining.policy_only)
 
-    def _start(self, t: float, x: Tensor, stream: int, seed: int | None) -> tuple[Critic, Tensor, Noise]:
+    def _start(self, t: float, x: Tensor, stream: int, seed: int | None) -> tuple[Tensor, Noise]:
         """The noise is keyed by the point too, so that errors at different points are independent."""
         seed = self.refining.seed if seed is None else seed
         require_count("seed", seed, least=0, most=2**63)
         self.require_unchanged()
         place = int.from_bytes(hashlib.sha256(repr((t, x.tolist())).encode()).digest()[:8])
-        point = x.to(self.problem.dtype)
-        critic = confirmed(self.critic, t, point, self.refining.steps)
-        return critic, point, Noise(self.problem.device, int(seed), stream, place)
+        return x.to(self.problem.dtype), Noise(self.problem.device, int(seed), stream, place)
 
     @isolated()
     def refine(self, x: Any, t: float | None, tolerance: float | None, seed: int | None = None) -> Estimate:
         (time, x), refining = read_point(self.problem, t, x), self.refining
-        wanted = Tolerance(refining.tolerance if tolerance is None else tolerance)
+        wanted = (
+            Tolerance(refining.tolerance, refining.absolute_tolerance) if tolerance is None else Tolerance(tolerance)
+        )
         if time >= self.problem.horizon:
             return Estimate(float(self.evaluate(t, x[None]).u), 0.0, message="This is g itself.")
         with limited_threads(self.problem):
-            critic, point, noise = self._start(time, x, _VALUE_STREAM, seed)
-            correction = Correction(critic, time, point, refining.steps, wanted, refining.hidden_payoff, noise)
-            correction.first_look()
-            while correction.improve(0.0, _BUDGET_SHARE * refining.budget):
+            point, noise = self._start(time, x, _VALUE_STREAM, seed)
+            question, budget = (
+                Question(time, point, refining.steps, wanted, refining.hidden_payoff),
+                _BUDGET_SHARE * refining.budget,
+            )
+            correction = correction_of(self.critic, question, noise).first_look(budget)
+            while correction.improve(0.0, budget):
                 pass
         return correction.estimate()
 
@@ -98,7 +102,8 @@ class Surface(Function):
         if time >= self.problem.horizon:
             raise InputError(f"At t = {t:g} there is nothing to refine: solution.gradient gives that of g itself.")
         with limited_threads(self.problem):
-            critic, point, noise = self._start(time, x, _GRADIENT_STREAM, seed)
+            point, noise = self._start(time, x, _GRADIENT_STREAM, seed)
+            critic = confirmed(self.critic, time, point, self.refining.steps)
             gradient, error = corrected_gradient(critic, time, point, self.refining.steps, paths, noise)
         return gradient.cpu(), QUANTILE * error.cpu()
 

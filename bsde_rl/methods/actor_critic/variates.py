@@ -7,10 +7,11 @@ Z at the start of a step and its mean over the step, which would otherwise bias 
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, normalize
+from torch.nn.functional import normalize
 
 from bsde_rl.methods.actor_critic.features import Shock
 from bsde_rl.methods.actor_critic.network import Network, Output, Shape
+from bsde_rl.methods.actor_critic.time_basis import TimeBasis
 from bsde_rl.noise import Noise
 
 _AXES = 6
@@ -30,12 +31,14 @@ class HermiteVariates(nn.Module):
         self.gate_bias = nn.Parameter(self.axes.new_zeros(_TERMS))
 
     def terms(
-        self, hidden: Tensor, z: Tensor, t: Tensor, dt: Tensor, dw: Tensor, horizon: float, value_scale: Tensor
+        self, hidden: Tensor, z: Tensor, t: Tensor, dt: Tensor, dw: Tensor, time_basis: TimeBasis, value_scale: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """Z . dw, the sum of the higher terms, a spare gate, dw / sqrt(dt), and the square of that less one."""
         # Near a kink the Hessian grows like the inverse square root of the time left.
-        size = (dt / (horizon * (horizon - t)).sqrt()).to(dw.dtype)[:, None]
-        ratio = (dt / (horizon - t)).sqrt().to(dw.dtype)[:, None]
+        horizon, now = time_basis.horizon, time_basis.clock(t)
+        passing = time_basis.clock(t + dt) - now
+        size = (passing / (horizon * (horizon - now)).sqrt()).to(dw.dtype)[:, None]
+        ratio = (passing / (horizon - now)).sqrt().to(dw.dtype)[:, None]
         dt = dt.to(dw.dtype)[:, None]
         first_order = (z * dw).sum(-1)
 
@@ -55,11 +58,13 @@ class HermiteVariates(nn.Module):
                 second,
                 second * length * reach,
             ]
-            fixed = torch.stack([*terms, third, third * length * reach, first_order / value_scale], -1)
-        learned = (linear(unit, normalize(self.axes, dim=1)).square() - 1) / 2
-        gates = linear((hidden / _GATE_BOUND).tanh(), _GATE_BOUND * self.gates, self.gate_bias)
-        higher = (torch.cat([fixed, learned], -1) * gates[..., 1:]).sum(-1) * (_GAIN * size * value_scale)
-        return first_order, higher, gates[..., 0], unit, excess
+            fixed = torch.stack([*terms, third, third * length * reach, first_order / value_scale]).flatten(1)
+        # Terms run along the first axis, since torch is slow to join and to add up along a short last one.
+        learned = ((normalize(self.axes, dim=1) @ unit.flatten(0, 1).T).square() - 1) / 2
+        bounded = (hidden * (1 / _GATE_BOUND)).tanh().flatten(0, 1)
+        gates = torch.addmm(self.gate_bias[:, None], self.gates, bounded.T, alpha=_GATE_BOUND)
+        higher = (torch.cat([fixed, learned]) * gates[1:]).sum(0).view_as(length) * (_GAIN * size * value_scale)
+        return first_order, higher, gates[0].view_as(length), unit, excess
 
 
 class Variates(HermiteVariates):
@@ -75,8 +80,8 @@ class Variates(HermiteVariates):
         self, network: Network, output: Output, z: Tensor, t: Tensor, dt: Tensor, dw: Tensor, diagonal: Tensor | None
     ) -> Tensor:
         """`diagonal` is sigma at each point, where it is diagonal and depends on x."""
-        horizon, value_scale = network.shape.horizon, network.value_scale
-        first_order, higher, gate, unit, excess = self.terms(output.hidden, z, t, dt, dw, horizon, value_scale)
+        time_basis, value_scale = network.time_basis, network.value_scale
+        first_order, higher, gate, unit, excess = self.terms(output.hidden, z, t, dt, dw, time_basis, value_scale)
         if self.sigma.numel():
             with torch.no_grad():
                 shock = Shock(unit, excess, self.sigma if diagonal is None else diagonal / network.spread)

@@ -17,7 +17,6 @@ from bsde_rl.methods.actor_critic.feature_critic import FeatureCritic
 from bsde_rl.methods.actor_critic.loss import Batches, returns_less_critic, training_paths
 from bsde_rl.methods.actor_critic.own_critic import ModuleCritic
 from bsde_rl.methods.actor_critic.residual import summed_to_the_end
-from bsde_rl.methods.actor_critic.time_basis import time_basis
 from bsde_rl.noise import Noise
 from bsde_rl.paths.rollout import Paths
 
@@ -36,7 +35,7 @@ def _jacobian(critic: Critic, terms: Terms, paths: Paths) -> Tensor:
     """Of the residuals in the weights, leaving out the higher control variates and the change of tilt in a step."""
     problem, by_step = critic.problem, paths.dw.shape[:2]
     t, x, dt = paths.grid.times[:-1].flatten(), paths.x[:-1].flatten(0, 1), problem.column(paths.grid.dt.flatten())
-    basis, (payoff, slope), reading = time_basis(t, problem.horizon).to(x.dtype), problem.payoff(x), critic(t, x)
+    basis, (payoff, slope), reading = critic.time_basis(t).to(x.dtype), problem.payoff(x), critic(t, x)
     _, growth, tilt = problem.linearise(t, x, reading.value, reading.z)
     tilt = tilt if paths.tilt is None else tilt - paths.tilt.flatten(0, 1)
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from bsde_rl.errors import Divergence
-from bsde_rl.history import Event
+from bsde_rl.errors import Divergence, OutOfTime
 from bsde_rl.methods.job import Job
 from bsde_rl.methods.published import PublishedMethod
 from bsde_rl.methods.published.actor import Actor
@@ -16,7 +15,7 @@ from bsde_rl.methods.training.loop import tenfold_cuts, train
 from bsde_rl.paths.footprint import survey_footprint
 from bsde_rl.paths.rollout import idle, paths_from_x0
 from bsde_rl.problem.fingerprint import Scales
-from bsde_rl.sampling.estimate import Estimate, failure
+from bsde_rl.sampling.estimate import TIME_RAN_OUT, Estimate, failure
 from bsde_rl.solution import Solution
 
 _HELD_OUT_PATHS, _WEIGHTS, _TRAINING, _FOOTPRINT = range(4)
@@ -28,9 +27,8 @@ _WORSE = 1.05  # times a held-out loss, beyond its noise on shared paths
 _LARGE_MISMATCH = 0.2  # of the value: the driver then sees a Y far from u along the way
 
 
-def _still_drifting(events: list[Event], noise: float) -> bool:
+def _still_drifting(values: list[float], noise: float) -> bool:
     """Whether the read-out kept moving one way over the last three tenths of training, by more than it wobbles."""
-    values = [event.value for event in events if event.value is not None]
     span = max(2, len(values) // 10)
     if len(values) < 3 * span:
         return True
@@ -65,13 +63,22 @@ def solve_published(job: Job, settings: PublishedMethod) -> Solution:
     untrained = max(held_out_loss(), held_out_loss(with_actor=False))
     batches = terminal_losses(problem, model, job.steps, settings.batch, settings.clip, job.noise(_TRAINING))
     schedule, best, best_at = tenfold_cuts(settings.rate_cuts), math.inf, 0
+    values: list[float] = []
+    late = False
     try:
-        for done, loss in train(model, batches, settings.iterations, job.optimizer, settings.learning_rate, schedule):
-            job.history.training(done, settings.iterations, loss, model.start().item())
-            if settings.patience is not None:
-                best, best_at = min((best, best_at), (held_out_loss(), done))
-                if done - best_at >= settings.patience:
-                    break
+        try:
+            for done, loss in train(
+                model, batches, settings.iterations, job.optimizer, settings.learning_rate, schedule
+            ):
+                values.append(model.start().item())
+                job.history.training(done, settings.iterations, loss, values[-1])
+                if settings.patience is not None:
+                    best, best_at = min((best, best_at), (held_out_loss(), done))
+                    if done - best_at >= settings.patience:
+                        break
+        except OutOfTime:
+            late, loss = True, math.inf
+        job.history.lift_limit()
         final = {"held_out": held_out_loss(), "without_actor": held_out_loss(with_actor=False)}
         if not (math.isfinite(sum(final.values())) and min(loss, final["held_out"]) <= _DIVERGED * untrained):
             raise Divergence(f"training diverged, to a held-out loss of {final['held_out']:.3g}")
@@ -79,7 +86,9 @@ def solve_published(job: Job, settings: PublishedMethod) -> Solution:
         return job.solution(failure(f"{cause}. Lower the learning rate"), parameters=size)
 
     value, doubt = model.eval().start().item(), ""
-    if _still_drifting(job.history.events, plain_loss**0.5):
+    if late:
+        doubt = f" {TIME_RAN_OUT}"
+    elif _still_drifting(values, plain_loss**0.5):
         doubt = " It was still drifting when training ended: raise model.iterations."
     elif _actor_harms(final, value, plain_start.item(), plain_loss):
         doubt = " It has not converged, since having no actor fits better: raise model.iterations."
