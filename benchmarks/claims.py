@@ -15,6 +15,7 @@ from bsde_rl.equations import built_in
 from bsde_rl.methods.actor_critic.newton import walk
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
+from bsde_rl.paths.increments import stream
 from bsde_rl.runs.formats import mean_and_spread
 from bsde_rl.runs.plots import log_scale, panels
 from bsde_rl.runs.sweep import summarise
@@ -189,7 +190,10 @@ def steps(folder: Path) -> None:
         critic = solve(equation, seed=seed).trained.critic
         for index, n in enumerate(counts):
             noise, start = Noise(critic.problem.device, seed, n), critic.problem.x0.repeat(1, 4096, 1)
-            outcomes = [walk(critic, make_grid(critic.problem, n), start, noise)[0] for _ in range(max(4, 128 // n))]
+            grid = make_grid(critic.problem, n)
+            outcomes = [
+                walk(critic, grid, start, stream(critic.problem, grid, 4096, noise))[0] for _ in range(max(4, 128 // n))
+            ]
             grids[index, seed] = torch.cat([each.critic + each.correction for each in outcomes]).mean() / truth - 1
     errors["actor_critic, one grid"] = grids
     errors["actor_critic, extrapolated"] = np.vstack(

@@ -18,6 +18,7 @@ from bsde_rl.equations import HJB, Basket, LinearQuadratic
 from bsde_rl.methods.actor_critic.newton import walk
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
+from bsde_rl.paths.increments import stream
 from bsde_rl.paths.rollout import rows_at_once
 from bsde_rl.runs.evaluation import write_values
 from bsde_rl.runs.formats import Row
@@ -114,7 +115,8 @@ def floor() -> Row:
     critic = solve(HJB(), seed=SEED).trained.critic
     problem, shape, steps = critic.problem, critic.shape, 40
     rows, noise, square = rows_at_once(problem), Noise(problem.device, 0), torch.ones(1024, 1024)
-    actual = seconds(lambda: walk(critic, make_grid(problem, steps), problem.x0.repeat(1, rows, 1), noise), 5)
+    grid, start = make_grid(problem, steps), problem.x0.repeat(1, rows, 1)
+    actual = seconds(lambda: walk(critic, grid, start, stream(problem, grid, rows, noise)), 5)
     variates = steps * seconds(lambda: noise.normal(rows, shape.noise_dim), 5)
     rate = 1024**3 / seconds(lambda: square @ square, 5)
     products = 2 * shape.width * (shape.width + sum(shape.features.values())) + 31 * shape.dim + 19 * shape.width

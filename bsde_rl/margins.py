@@ -18,6 +18,7 @@ UNSEEN = 3  # an event that n paths never met may still have probability 3 / n
 RESOLVED = 0.02  # of the variation of u: while halving the step moves the value more, no order can be read
 SLOWEST_RATIO = 0.75  # of one difference to the one before: a little slower than order 1/2, which has 0.71
 SLOWEST_SLOW_RATIO = 0.85  # the same where order 1/2 is expected: about order 1/4
+UNSURE_ORDER = 0.15  # of the last difference counts at order 1/2 even if the fit is perfect, as it may be by chance
 SIGNIFICANT = 2  # standard errors that a difference must stand clear of noise
 
 # The network's remainder.

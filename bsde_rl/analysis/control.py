@@ -4,6 +4,7 @@ A driver that is concave in z is the least, over tilts theta of the noise's drif
 theta . z. The best tilt is f_z, it adds sigma f_z to the drift of x, and it costs f - f_z . z.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -44,7 +45,8 @@ class ClosedLoop:
     uncontrolled_states: Tensor
 
     def __str__(self) -> str:
-        return f"value       {self.value:.5g}\npolicy      {self.cost}\nno control  {self.uncontrolled_cost}"
+        value = math.nan if self.value is None else self.value
+        return f"value       {value:.5g}\npolicy      {self.cost}\nno control  {self.uncontrolled_cost}"
 
 
 @isolated()

@@ -92,12 +92,15 @@ def _apart(times: Array, horizon: float) -> Array:
     return times[(np.diff(times, prepend=0) > gap) & (times < horizon - gap)]
 
 
-def find_breakpoints(signal: Signal, horizon: float, points: int) -> tuple[Array, bool]:
-    """The breakpoints, and whether they are all. If there are too many, only jumps that stand out are kept."""
+def find_breakpoints(signal: Signal, horizon: float, points: int) -> tuple[Array, Array, bool]:
+    """The breakpoints, the jumps among them, and whether they are all.
+
+    If there are too many, only jumps that stand out are kept.
+    """
     times = np.linspace(_SHORTEST_PIECE, 1 - _SHORTEST_PIECE, points) * horizon
     values = signal(times)
     if (values == values[0]).all():
-        return times[:0], True
+        return times[:0], times[:0], True
     size = abs(values).mean(0) + np.finfo(float).tiny
     jumps, heights, continuous = _jumps(signal, times, values, size)
     kinks = _kinks(times, continuous, size)
@@ -110,8 +113,8 @@ def find_breakpoints(signal: Signal, horizon: float, points: int) -> tuple[Array
         if len(found) <= MOST_BREAKPOINTS:
             found += [times[first + cut] for cut in _cuts(values[first:last], size, points, MOST_BREAKPOINTS)]
     if len(found) <= MOST_BREAKPOINTS:
-        return _apart(np.array(found), horizon), True
+        return _apart(np.array(found), horizon), jumps, True
     largest = np.argsort(-heights)[:MOST_BREAKPOINTS]
     if len(jumps) > MOST_BREAKPOINTS:
         largest = largest[heights[largest] > _STANDS_OUT * np.median(heights)]
-    return _apart(jumps[largest], horizon), False
+    return _apart(jumps[largest], horizon), jumps, False

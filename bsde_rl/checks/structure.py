@@ -32,7 +32,7 @@ def _narrow(problem: Problem, structure: Structure, t: Tensor, x: Tensor, noise:
     if separable and problem.noise_dim > 1 and not additive:
         kept = noise.uniform(*x.shape, dtype=x.dtype) < 0.5
         separable = _same(sigma * kept, problem.diffuse(t, torch.where(kept, x, elsewhere), one) * kept)
-    proportional = structure.proportional and separable and not additive
+    proportional = structure.proportional and separable
     if proportional:
         proportional = _same(shock / x, problem.diffuse(t, elsewhere, dw) / elsewhere) and _same(
             problem.drift(t, x) / x, problem.drift(t, elsewhere) / elsewhere

@@ -121,6 +121,13 @@ def find_timing(problem: Problem, points: Points, noise: Noise) -> Problem:
     if not readers:
         return problem
     signal = _Signal(problem, readers, states, noise)
-    breakpoints, complete = find_breakpoints(signal, problem.horizon, SCAN_POINTS)
+    breakpoints, jumps, complete = find_breakpoints(signal, problem.horizon, SCAN_POINTS)
+    bends = np.setdiff1d(breakpoints, jumps)
     calendar = _calendar(signal, problem.horizon, breakpoints) if len(breakpoints) else None
-    return replace(problem, breakpoints=tuple(breakpoints.tolist()), calendar=calendar, irregular=not complete)
+    return replace(
+        problem,
+        breakpoints=tuple(breakpoints.tolist()),
+        bends=tuple(bends.tolist()),
+        calendar=calendar,
+        irregular=not complete,
+    )

@@ -20,7 +20,7 @@ class Grid:
     """One column of times for each group of paths."""
 
     times: Tensor  # (steps + 1, groups), float64
-    breakpoints: Tensor  # rising, and T is the last
+    breakpoints: Tensor  # those at which something may jump: rising, and T is the last
     grading: float
 
     @property
@@ -101,7 +101,9 @@ def make_grid(
         columns = [_insert(column, breakpoints) for column in times.T.cpu().numpy()]
         most = max(map(len, columns))
         times = torch.from_numpy(np.stack([_lengthen(column, most) for column in columns], 1)).to(problem.device)
-    return Grid(times, index.new_tensor([*problem.breakpoints, problem.horizon]), grading)
+    return Grid(
+        times, index.new_tensor([*sorted(set(problem.breakpoints) - set(problem.bends)), problem.horizon]), grading
+    )
 
 
 def _insert(times: NDArray[np.float64], breakpoints: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -67,6 +67,7 @@ class Problem:
     dtype: torch.dtype = torch.float64
     structure: Structure = field(default_factory=Structure)
     breakpoints: tuple[float, ...] = ()  # rising times within (0, T) that every grid holds
+    bends: tuple[float, ...] = ()  # those of them at which nothing jumps
     calendar: Calendar | None = None
     walls: tuple[int, ...] = ()  # coordinates that reach zero, where their noise vanishes like a square root
     slow: bool = False  # the drift or sigma is so rough in x that the time step's bias may be of order 1/2

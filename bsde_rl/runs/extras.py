@@ -51,7 +51,7 @@ def _history(folder: Path, solution: Solution, record: Record) -> None:
 
 def _hedge(folder: Path, solution: Solution, record: Record) -> None:
     basket = solution.problem.equation
-    if type(basket) is not built_in("basket") or not solution.can_save:
+    if type(basket) is not built_in("basket") or not solution.can_save or solution.value is None:
         return
     from bsde_rl.analysis.hedging import hedge
 

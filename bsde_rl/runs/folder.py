@@ -60,6 +60,8 @@ def _refuse_foreign_files(folder: Path) -> None:
 
 
 def is_finished(folder: Path) -> bool:
+    if (read_record(folder) or {}).get("parameters") is not None:  # its solver returned, perhaps with a failed network
+        return _has_value(folder)
     return _has_value(folder) or any((folder / name).exists() for name in _FROM_A_FINISHED_RUN)
 
 
@@ -76,7 +78,7 @@ def workplace(folder: Path) -> Path:
 
 def clear_attempt(place: Path, keep_checkpoint: bool) -> None:
     """Remove what an unfinished run left in a workplace."""
-    for name in (RESULT_FILE, *_FROM_ANY_RUN, *(() if keep_checkpoint else (CHECKPOINT_FILE, JOB_FILE))):
+    for name in (SOLUTION_FILE, RESULT_FILE, *_FROM_ANY_RUN, *(() if keep_checkpoint else (CHECKPOINT_FILE, JOB_FILE))):
         (place / name).unlink(missing_ok=True)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from bsde_rl.margins import LEAST_LEVEL_SHARE, RESOLVED, SIGNIFICANT, SLOWEST_RATIO, SLOWEST_SLOW_RATIO
+from bsde_rl.margins import LEAST_LEVEL_SHARE, RESOLVED, SIGNIFICANT, SLOWEST_RATIO, SLOWEST_SLOW_RATIO, UNSURE_ORDER
 from bsde_rl.noise import Noise
 from bsde_rl.sampling.tally import Tally
 
@@ -188,7 +188,8 @@ class Multilevel:
             clear = max(1 - (SIGNIFICANT + doubt / 2) * noise / abs(first_order), 0.0)
             slower = clear * abs(last.tally.mean) * (ratio / (1 - ratio) - 1 / (root - 1))
         share = self._bias_share(self.levels[0].steps)
-        return (max(abs(first_order) - doubt * noise, 0.0) + slower) * (2 * share**0.5 - share)
+        unsure = UNSURE_ORDER * (abs(last.tally.mean) - doubt * last.variance_of_mean**0.5)
+        return (max(abs(first_order) - doubt * noise, unsure, 0.0) + slower) * (2 * share**0.5 - share)
 
     def _smooth_bias(self, doubt: float) -> float:
         """At first order each difference is half of the one before. A third of the departure from that is the last

@@ -94,11 +94,10 @@ def test_a_solution_that_blows_up_is_never_a_number():
     assert "blow" in solution.message
 
 
-def test_an_event_too_rare_to_see_is_not_called_impossible():
-    equation = Formula([0.0], 1.0, terminal=lambda x: x[:, 0] > 5.5)
-    solution = solve(equation, seed=SEED, model=ActorCritic(budget=3))
-    assert solution.status == "inaccurate"
-    assert abs(solution.value - 1.9e-8) <= solution.error
+@pytest.mark.parametrize(("edge", "chance"), [(5.5, 1.898956e-8), (9, 1.128588e-19)])
+def test_an_event_that_no_plain_path_meets_is_measured(edge, chance):
+    solution = solve(Formula([0.0], 1.0, terminal=lambda x: x[:, 0] > edge), seed=SEED, tolerance=1e-2)
+    assert_solved(solution, chance, tolerance=1e-2)
 
 
 def test_with_the_actor_frozen_at_zero_the_error_bar_says_so():

@@ -16,6 +16,7 @@ from bsde_rl.methods.actor_critic.own_critic import FunctionCritic
 from bsde_rl.methods.actor_critic.pilot import fly_pilot
 from bsde_rl.methods.actor_critic.policies import Greedy
 from bsde_rl.methods.actor_critic.remainder import remainder_sample
+from bsde_rl.methods.actor_critic.sampler import NewtonSampler
 from bsde_rl.methods.published.loss import terminal_losses
 from bsde_rl.methods.published.networks import SharedNetworks, StepwiseNetworks
 from bsde_rl.methods.training.optimizers import make_update
@@ -52,7 +53,7 @@ def test_the_training_residual_is_the_walkers(breakpoints):
     critic, grid, x = shaken(problem)[0], make_grid(problem, 6), problem.x0.repeat(1, 9, 1)
     dw = torch.stack([increment.dw for increment in stream(problem, grid, 9, Noise(CPU, 5))])
     paths = simulate(problem, grid, x, Increment(dw), Greedy(problem, critic))
-    (outcome,) = walk(critic, grid, x, Noise(CPU, 5))
+    (outcome,) = walk(critic, grid, x, stream(problem, grid, 9, Noise(CPU, 5)))
     assert outcome.correction.std() > 0.01
     torch.testing.assert_close(returns_less_critic(critic, paths)[0], outcome.correction)
 
@@ -60,7 +61,10 @@ def test_the_training_residual_is_the_walkers(breakpoints):
 def remainder_of(equation, u):
     problem = prepare(equation, Discretization())
     critic = FunctionCritic(problem, fly_pilot(problem, None, 10, Noise(CPU, 0)), u, Noise(CPU, 1))
-    samples = [remainder_sample(critic, 0.0, problem.x0, 24, Noise(CPU, 2, index))[0] for index in range(12)]
+    samples = [
+        remainder_sample(NewtonSampler(critic, 0.0, problem.x0, 4, None, False), 24, Noise(CPU, 2, index))[0]
+        for index in range(12)
+    ]
     return torch.cat(samples).mean().item()
 
 
@@ -79,7 +83,8 @@ def test_the_remainder_of_the_exact_solution_vanishes():
 
 def test_control_variates_have_mean_zero_and_remove_most_noise(control_solution):
     critic = control_solution.trained.critic
-    outcome = walk(critic, make_grid(critic.problem, 10), critic.problem.x0.repeat(1, 30_000, 1), Noise(CPU, 0))[0]
+    problem, grid = critic.problem, make_grid(critic.problem, 10)
+    outcome = walk(critic, grid, problem.x0.repeat(1, 30_000, 1), stream(problem, grid, 30_000, Noise(CPU, 0)))[0]
     assert outcome.variates.mean().abs() < 3 * outcome.variates.std() / 30_000**0.5
     assert outcome.correction.std() < 0.1 * (outcome.correction + outcome.variates).std()
 
@@ -89,7 +94,7 @@ def test_the_inner_loops_stay_on_their_device(equation):
     """Meta tensors have no data, so a stray CPU tensor or a read by the host raises. Constants are CPU tensors."""
     host = prepare(equation, Discretization())
     problem, noise = replace(host, device=META, dtype=torch.float32, foreign_constants=True), Noise(META, 0)
-    critic = FeatureCritic(problem, shaken(host)[0].shape, noise)
+    critic = FeatureCritic(problem, shaken(host)[0].shape, None, noise)
     published = [StepwiseNetworks(problem, make_grid(problem, 3), [0, 1], noise), SharedNetworks(problem, True, noise)]
     runs = [(model, terminal_losses(problem, model, 3, 8, 50, noise), Adam()) for model in published]
     runs.append((critic, return_losses(critic, Batches(3, 8, None, 3, True), noise), Soap()))
@@ -101,5 +106,7 @@ def test_the_inner_loops_stay_on_their_device(equation):
             for _ in range(4):
                 update(list(gradients), 0.01)
         assert {gradient.device for gradient in gradients} == {META}
-    outcomes = walk(critic, make_grid(problem, 4), problem.x0.repeat(1, 8, 1), noise, coupled=True)
+    outcomes = walk(
+        critic, grid := make_grid(problem, 4), problem.x0.repeat(1, 8, 1), stream(problem, grid, 8, noise), True
+    )
     assert {outcome.correction.device for outcome in outcomes} == {META}

@@ -5,16 +5,18 @@ import pytest
 import torch
 
 from benchmarks.formula import Formula
+from benchmarks.rough_cases import SLOW
 from bsde_rl import Discretization
 from bsde_rl.checks.prepare import prepare
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import Increment, couple, draw, stream
-from bsde_rl.paths.rollout import Decision, rollout, simulate
-from bsde_rl.paths.schemes import AdditiveHeun, Euler, Exact, Heun, Platen, scheme_for
+from bsde_rl.paths.rollout import Decision, paths_from_x0, rollout, simulate
+from bsde_rl.paths.schemes import AdditiveHeun, Euler, Exact, Heun, Lognormal, Platen, Skewed, scheme_for
 
 CPU = torch.device("cpu")
 LOGNORMAL = {"drift": lambda t, x: 0.5 * x, "diffuse": lambda t, x, dw: 0.6 * x * dw}
+SHIFTED = {"drift": lambda t, x: 0.5 * (x + 1), "diffuse": lambda t, x, dw: 0.6 * (x + 1) * dw}
 HORIZON = 0.25
 SQUARE = math.exp(1.36 * HORIZON)  # the mean of x^2 at the horizon
 
@@ -36,7 +38,7 @@ def mean_on_a_tree(problem, steps):
     ("scheme", "methods", "truth"),
     [
         (Euler, LOGNORMAL, SQUARE),
-        (Platen, LOGNORMAL, SQUARE),
+        (Platen, SHIFTED, 4 * SQUARE - 4 * math.exp(0.5 * HORIZON) + 1),
         (
             Heun,
             LOGNORMAL | {"noise_dim": 2, "diffuse": lambda t, x, dw: x * (0.36 * dw[:, :1] + 0.48 * dw[:, 1:])},
@@ -83,3 +85,28 @@ def test_a_tilt_moves_the_mean_and_a_push_does_not():
     weights = sum(step.log_likelihood for step in steps).exp()
     assert steps[-1].end.mean().item() == pytest.approx(1 + HORIZON, abs=0.01)
     assert (weights * steps[-1].end[..., 0]).mean().item() == pytest.approx(1 + 2 * HORIZON, abs=0.01)
+
+
+def test_a_lognormal_equation_is_stepped_exactly():
+    problem = prepare(equation(**LOGNORMAL), Discretization())
+    paths = paths_from_x0(problem, 3, 5, Noise(CPU, 0))
+    assert type(scheme_for(problem)) is Lognormal
+    torch.testing.assert_close(paths.x[-1], (0.32 * HORIZON + 0.6 * paths.dw.sum(0)).exp())
+
+
+@pytest.mark.parametrize("name", ["cir_bond", "heston"])
+@pytest.mark.parametrize("level", [0.0, 1e-4, 1e-2, 1.0])
+def test_a_square_root_stays_above_zero_and_keeps_its_moments(name, level):
+    problem = prepare(SLOW[name](), Discretization())
+    t, x = torch.zeros(1).double(), problem.x0.repeat(1, 400_000, 1)
+    dt, x[..., -1] = t + 0.02, level
+    dw = draw(problem, dt, 400_000, Noise(CPU, 0)).dw
+    end, bend = scheme_for(problem).move(t, x, dt, dw, None)
+    speed, mean, noise = (0.1, 0.1, 0.5) if name == "cir_bond" else (1.0, 0.04, 1.0)
+    decay = math.exp(-speed * 0.02)
+    variance = noise**2 / speed * (1 - decay) * (level * decay + mean * (1 - decay) / 2)
+    assert type(scheme_for(problem)) is Skewed
+    assert end[..., -1].min() > -1e-12
+    assert end[..., -1].mean().item() == pytest.approx(mean + (level - mean) * decay, rel=0.02)
+    assert end[..., -1].var().item() == pytest.approx(variance, rel=0.04)
+    assert (bend.mean(1).abs() < 4 * bend.std(1) / 400_000**0.5).all()

@@ -27,7 +27,7 @@ from bsde_rl.sampling.terms import Rounding
 
 _LADDER, _REMAINDER, _SCOUTS, _RAYS, _ROUNDING, _PLAIN = range(6)
 _COARSER = 5  # than training's grid: the third grid of the ladder is then about as fine as that
-_SCOUTS_COARSER = 2
+_CHEAP_SCOUTS = 32  # dimensions, up to which scouts get training's grid rather than one half as fine
 _HOPELESS = 30  # times the work so far: with so much sampling ahead, more training is wanted whatever the remainder
 _OUTCLASSED = 5.0  # times the work of plain paths: more than a further stage is likely to save
 _WORTH_A_RIVAL = 1.0  # work ahead, from which plain paths get a first look too
@@ -69,7 +69,7 @@ class Correction(Estimator):
             noise,
         )
         t, x, problem = question.t, question.x, critic.problem
-        grid = make_grid(problem, max(2, question.steps // _SCOUTS_COARSER), t)
+        grid = make_grid(problem, max(2, question.steps // (1 if problem.size <= _CHEAP_SCOUTS else 2)), t)
         self.findings = send_scouts(
             critic, grid, x, rays, kind.linear, question.tolerance.target, noise.branch(_SCOUTS)
         )
@@ -80,7 +80,8 @@ class Correction(Estimator):
         rounding = Rounding(ladder, problem.dtype, _leverage(critic, question, noise.branch(_ROUNDING)))
         super().__init__(ladder, question.tolerance, [self.remainder, self.findings, rounding], self._unseen)
 
-    def _unseen(self, paths: int) -> float:
+    def _unseen(self, samples: int) -> float:
+        paths = samples * self.sampler.block
         hidden = 0.0 if self.findings.modes else UNSEEN * self.question.hidden_payoff / paths
         return hidden + self.findings.unseen(paths)
 

@@ -37,10 +37,10 @@ class NewtonSampler:
     def __post_init__(self) -> None:
         problem = self.critic.problem
         paths = rows_at_once(problem, self.critic.hidden_numbers)
-        self._block = max(_JITTERED_BLOCK, min(_MOST_STRATA, paths // _FEWEST_BLOCKS)) if self.stratified else 1
-        self._block = max(self._block, _JITTERED_BLOCK if problem.irregular else 1)
-        self.rows, self.variation = paths // self._block, self.critic.scales.value_scale.item()
-        self.first_rows = max(_FEWEST_BLOCKS, FIRST_PATHS // self._block) if self.stratified else FIRST_PATHS
+        self.block = max(_JITTERED_BLOCK, min(_MOST_STRATA, paths // _FEWEST_BLOCKS)) if self.stratified else 1
+        self.block = max(self.block, _JITTERED_BLOCK if problem.irregular else 1)
+        self.rows, self.variation = paths // self.block, self.critic.scales.value_scale.item()
+        self.first_rows = max(_FEWEST_BLOCKS, FIRST_PATHS // self.block) if self.stratified else FIRST_PATHS
         self._regular = make_grid(problem, self.coarsest, self.t)
 
     def grid(self, steps: int, jitter: Tensor | None = None) -> Grid:
@@ -61,8 +61,8 @@ class NewtonSampler:
     def sample(self, steps: int, coupled: bool, rows: int, noise: Noise) -> Sample:
         jittered = self.critic.problem.irregular
         grid = self.grid(steps, draw_jitter(rows, noise) if jittered else None)
-        shape = (rows, self._block) if jittered else (1, rows * self._block)
-        increments = self.increments(grid, shape[1], noise, self._block)
+        shape = (rows, self.block) if jittered else (1, rows * self.block)
+        increments = self.increments(grid, shape[1], noise, self.block)
         fine, *coarse = walk(self.critic, grid, self.x.repeat(*shape, 1), increments, coupled)
         differences = [
             fine.correction - other.correction + (1 - share) * (fine.variates - other.variates)
@@ -70,7 +70,7 @@ class NewtonSampler:
             for share in _VARIATE_SHARES
         ]
         value, *differences = (
-            torch.stack([fine.critic + fine.correction, *differences]).view(-1, rows, self._block).mean(2)
+            torch.stack([fine.critic + fine.correction, *differences]).view(-1, rows, self.block).mean(2)
         )
         return Sample(value, differences, fine.payoff)
 
@@ -82,5 +82,5 @@ class NewtonSampler:
         problem, cost = self.critic.problem, self.critic.cost
         if self.mixture is not None:
             cost = cost.plus(self.mixture.cost(problem))
-        paths = rows * (self._block + _JITTERED_BLOCK * problem.irregular)
+        paths = rows * (self.block + _JITTERED_BLOCK * problem.irregular)
         return cost(paths, steps * self._regular.steps / self.coarsest)

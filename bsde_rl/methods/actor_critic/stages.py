@@ -12,7 +12,7 @@ from bsde_rl.methods.actor_critic.local import spot_check
 from bsde_rl.methods.actor_critic.loss import return_losses
 from bsde_rl.methods.actor_critic.own_critic import FunctionCritic, ModuleCritic
 from bsde_rl.methods.actor_critic.pilot import Pilot, fly_pilot, pilot_under_policy
-from bsde_rl.methods.actor_critic.planner import Stage
+from bsde_rl.methods.actor_critic.planner import POLICY_ONLY, Stage
 from bsde_rl.methods.actor_critic.surface import Surface
 from bsde_rl.methods.actor_critic.warm_start import fit_level, warm_start
 from bsde_rl.methods.job import Job
@@ -146,7 +146,8 @@ class Trainer:
         findings, job, moved = best.correction.findings, self.job, None
         explore = None if best.correction.kind.linear else findings.modes
         if falls_short and job.region is None and (stage.steered or explore):
-            far = explore if findings.strategy > best.correction.target else None
+            # A network that has moved once is mended where it is: a second find is more likely its own fault.
+            far = explore if findings.strategy > best.correction.target and stage.steered != POLICY_ONLY else None
             moved = pilot_under_policy(best.critic, self.pilot, stage.steps, far, job.noise(_PILOT, stage.index))
         if moved is None:
             critic = best.critic.grown(stage.width, stage.dense, job.noise(_WEIGHTS, stage.index))
