@@ -1,5 +1,6 @@
 """The entry points."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,7 +14,7 @@ from torch import Tensor
 from bsde_rl.checks.machine import faster_device, limited_threads, memory_limit
 from bsde_rl.checks.prepare import bind, check, moved
 from bsde_rl.equations import rebuild
-from bsde_rl.errors import MOST_STEPS, InputError, require_count
+from bsde_rl.errors import MOST_STEPS, InputError, OutOfTime, require_count, require_number
 from bsde_rl.history import History, Observer
 from bsde_rl.isolation import isolated
 from bsde_rl.methods import ActorCritic, Method
@@ -23,8 +24,8 @@ from bsde_rl.methods.job import Job
 from bsde_rl.problem.equation import Equation
 from bsde_rl.problem.problem import Problem
 from bsde_rl.problem.region import Box
-from bsde_rl.sampling.estimate import Tolerance
-from bsde_rl.settings import DEVICE, SEED, TOLERANCE, Discretization, Optimizer
+from bsde_rl.sampling.estimate import Tolerance, failure
+from bsde_rl.settings import BUDGET, DEVICE, SEED, TOLERANCE, Discretization, Optimizer
 from bsde_rl.solution import Solution
 from bsde_rl.storage import read_solution
 
@@ -65,6 +66,9 @@ def solve(
     *,
     seed: int = SEED,
     tolerance: float = TOLERANCE,
+    absolute_tolerance: float | None = None,
+    time_limit: float | None = None,
+    initial: Solution | None = None,
     region: Box | None = None,
     steps: int | None = None,
     model: Method | None = None,
@@ -77,41 +81,54 @@ def solve(
 ) -> Solution:
     """Solve for u(0, x0), or over a whole region.
 
-    `tolerance` is the wanted half-width of the 95% interval, relative to the value. `steps` is N, by default the
+    `tolerance` is the wanted half-width of the 95% interval, relative to the value; meeting
+    `absolute_tolerance` does as well. After `time_limit` seconds the best interval so far is returned. `initial` is an
+    earlier solution whose network training starts from. `steps` is N, by default the
     equation's. The model brings its own optimiser and discretisation. `checkpoint` names a file from which the
     tuned model resumes. It is deleted at the end, unless `keep_checkpoint` is set or the result is inaccurate, when a
     larger budget can go on from it. `observer` receives each event of the history as it happens.
     """
-    history = History(observer)
+    if time_limit is not None:
+        require_number("time_limit", time_limit, above=0)
+    history = History(observer, math.inf if time_limit is None else float(time_limit))
+    _require_kind("initial", initial, Solution, "solve(...)")
     _require_kind("model", model, Method, "ActorCritic() or bsde_rl.DeepBSDE()")
     _require_kind("region", region, Box, "Box(lower, upper)")
     _require_kind("optimizer", optimizer, Optimizer, "Adam()")
     _require_kind("discretization", discretization, Discretization, "Discretization(euler=True)")
     require_count("seed", seed, least=0, most=2**63)
-    model, wanted = model or ActorCritic(), Tolerance(tolerance)
-    for option, given in {"region": region}.items():
+    model, wanted = model or ActorCritic(), Tolerance(tolerance, absolute_tolerance or 0.0)
+    for option, given in {"region": region, "initial": initial}.items():
         if given is not None and option not in model.supports:
             raise InputError(f"model={model.name} takes no {option}. The default, actor_critic, does.")
     problem = bind(equation, discretization or model.discretization, device)
     steps = equation.steps if steps is None else steps
     require_count("N, the number of time steps,", steps, most=MOST_STEPS)
     region = region and region.in_dimension(problem.dim)
-    problem = _prepared(problem, model, int(steps), region, device)
     file = _checkpoint_file(checkpoint) if checkpoint else None
+    job = Job(problem, int(steps), wanted, int(seed), history, optimizer or model.optimizer, region, file, initial)
 
-    job = Job(problem, int(steps), wanted, int(seed), history, optimizer or model.optimizer, region, file)
     with limited_threads(problem) if model.small_operations else nullcontext():
-        solution, threads = model.solve(job), torch.get_num_threads()
+        threads = torch.get_num_threads()
+        try:
+            problem = _prepared(replace(problem, pulse=history.pulse), model, int(steps), region, device)
+            solution = model.solve(replace(job, problem=problem))
+        except OutOfTime:
+            solution = job.solution(failure("the time limit came before any estimate. Raise time_limit"))
     if not isinstance(solution, Solution):
         raise InputError(f"{type(model).__name__}.solve must return job.solution(estimate), not {solution!r}.")
-    if file and "checkpoint" in model.supports and not keep_checkpoint and solution.status != "inaccurate":
+    if (
+        file
+        and "checkpoint" in model.supports
+        and not (keep_checkpoint or solution.status == "inaccurate" or history.seconds_left < 0)
+    ):
         file.unlink(missing_ok=True)
     diagnostics = replace(solution.diagnostics, seconds=history.seconds, threads=threads, history=history.events)
     return replace(solution, diagnostics=diagnostics)
 
 
 def certify(
-    equation: Equation, u: Callable[[Tensor, Tensor], Tensor], *, budget: float = ActorCritic.budget, **options: Any
+    equation: Equation, u: Callable[[Tensor, Tensor], Tensor], *, budget: float = BUDGET, **options: Any
 ) -> Solution:
     """Correct any differentiable u(t, x) and give it an error bar, with no training. The options are `solve`'s."""
     return solve(equation, model=Certify(u, budget), **options)

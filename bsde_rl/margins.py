@@ -17,11 +17,22 @@ UNSEEN = 3  # an event that n paths never met may still have probability 3 / n
 # The time step.
 RESOLVED = 0.02  # of the variation of u: while halving the step moves the value more, no order can be read
 SLOWEST_RATIO = 0.75  # of one difference to the one before: a little slower than order 1/2, which has 0.71
+SLOWEST_SLOW_RATIO = 0.85  # the same where order 1/2 is expected: about order 1/4
+UNSURE_ORDER = 0.15  # of the last difference counts at order 1/2 even if the fit is perfect, as it may be by chance
 SIGNIFICANT = 2  # standard errors that a difference must stand clear of noise
 
 # The network's remainder.
 SMALL_REMAINDER = 0.005  # of the value, or of the variation of u if that is less: below it, later terms are negligible
 MOST_LATER_TERMS = 3.0  # times the remainder. At lam = 40, one Newton step saw a fifth of the gap on `hjb`.
 UNCANCELLED = 2.0  # times the remainder's variance over the variation of u: the next term, if this one cancels
+JUMP_LATER_TERMS = 2.0  # times the remainder, where the driver jumps: Newton's method then converges only linearly
 REMAINDER_GRID = 1.5  # times training's steps, or the part of the network's error that is the grid's would not show
 NUDGE = 0.15  # of the typical move over the time left: slopes are differences over it, with a bias of its square
+
+# Rare events. A reach is in standard deviations of the noise along a ray.
+FIRST_REACH = 2.5  # the first look's paths pass it often enough
+LAST_REACH = 6.5  # five, and room for a ray that is not quite the fastest way
+LAST_REACH_IF_STEERED = 10.0  # a policy pulls scouts back, and a better strategy outweighs its own rarity
+LAST_REACH_IF_CONSTANT = 30.0  # where all paths agree, any find is the whole answer
+STANDS_OUT = 5.0  # standard deviations of plain paths' corrections
+MOST_SCOUTED_AXES = 1000  # scouting every axis costs d squared

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from bsde_rl.errors import InputError, require_number
 
 TOLERANCE = 1e-3
+BUDGET = 100.0  # work, in units of about a second
 SEED = 0
 DEVICE = "auto"
 

@@ -25,6 +25,7 @@ class Job:
     optimizer: Optimizer
     region: Box | None = None
     checkpoint: Path | None = None
+    initial: Solution | None = None
 
     def noise(self, *key: int) -> Noise:
         return Noise(self.problem.device, self.seed, *key)

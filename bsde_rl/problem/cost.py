@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_OPERATION = 2.5e-6  # to start one
-_NUMBER = 4e-10  # to write one, with its arithmetic
+_OPERATION = 1.8e-6  # to start one
+_NUMBER = 2.5e-10  # to write one, with its arithmetic
 _PRODUCT = 2.5e-11  # one multiplication and addition in a product of matrices
 _PRODUCTS = ("matmul", "mm", "bmm", "addmm", "baddbmm", "linear", "einsum", "solve", "cdist")
 _ROWS = (8, 16)
+WITH_GRADIENT = 3  # times the work of a function alone
 
 
 class Cost(NamedTuple):
@@ -24,6 +25,12 @@ class Cost(NamedTuple):
 
     def plus(self, other: "Cost", times: float = 1.0) -> "Cost":
         return Cost(self.per_step + times * other.per_step, self.per_row + times * other.per_row)
+
+    def times(self, factor: float) -> "Cost":
+        return Cost(factor * self.per_step, factor * self.per_row)
+
+
+FREE = Cost(0.0, 0.0)
 
 
 class _Counter(TorchFunctionMode):

@@ -1,12 +1,13 @@
 """A value with its error bar, and the rule for its status."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from bsde_rl.errors import require_number
 from bsde_rl.margins import NEAR_ZERO
 
 Status = Literal["ok", "inaccurate", "failed"]
+TIME_RAN_OUT = "The time limit was reached: raise time_limit."
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ def failure(cause: str) -> Estimate:
     return Estimate(None, None, "failed", f"No value: {cause}.")
 
 
+def cut_short(estimate: Estimate) -> Estimate:
+    """As it stands when the time limit ends a run."""
+    return estimate if estimate.status == "ok" else replace(estimate, message=f"{estimate.message} {TIME_RAN_OUT}")
+
+
 def scale_of(value: float, payoff_size: float) -> float:
     return max(abs(value), NEAR_ZERO * payoff_size)
 
@@ -37,13 +43,16 @@ def scale_of(value: float, payoff_size: float) -> float:
 @dataclass(frozen=True)
 class Tolerance:
     relative: float
+    absolute: float = 0.0  # either one will do
 
     def __post_init__(self) -> None:
         require_number("tolerance", self.relative, above=0, below=1)
+        if self.absolute:
+            require_number("absolute_tolerance", self.absolute, above=0)
 
     def target(self, value: float, payoff_size: float = 0.0) -> float:
         """The widest half-width that will do."""
-        return float(self.relative) * scale_of(value, payoff_size)
+        return max(float(self.relative) * scale_of(value, payoff_size), float(self.absolute))
 
     def judge(self, value: float, sources: dict[str, float], payoff_size: float = 0.0, remedy: str = "") -> Estimate:
         """This value, with the sum of these errors and the status that they earn."""

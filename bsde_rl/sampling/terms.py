@@ -8,12 +8,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import torch
 
-from bsde_rl.margins import QUANTILE, ROUNDING, SAMPLING_SHARE, SIGNIFICANT, UNSEEN
+from bsde_rl.margins import QUANTILE, ROUNDING, SAMPLING_SHARE, SIGNIFICANT
 from bsde_rl.sampling.multilevel import Multilevel, Plan
 
 MOST_GRIDS = 9
 NEGLIGIBLE = 0.15  # of the goal: a part this small is left alone
-_BIAS_SHARE = 0.35  # of the goal, for all biases together; the rest is for sampling
+BIAS_SHARE = 0.35  # of the goal, for all biases together; the rest is for sampling
 _MINOR = 0.25  # of the error: shrinking a part below this share changes little
 _ROUND = 8.0  # the most work between two looks at the error, and so between two checkpoints
 
@@ -92,11 +92,11 @@ class Sampling(ErrorTerm):
     remedy = "Sampling noise dominates: raise model.budget or the tolerance."
 
     ladder: Multilevel
-    hidden_payoff: float = 0.0  # where g was the same on all of the pilot's paths: how much it changes further out
+    unseen: Callable[[int], float]  # what this many samples may all have missed
 
     @property
     def bound(self) -> float:
-        return QUANTILE * self.ladder.standard_error + UNSEEN * self.hidden_payoff / self.ladder.levels[0].plain.count
+        return QUANTILE * self.ladder.standard_error + self.unseen(self.ladder.levels[0].plain.count)
 
     def plan(self, target: float, lasting: float) -> Plan:
         """Aim a little inside the room that the other terms leave, so that one round is enough."""
@@ -140,7 +140,7 @@ class Discretisation(ErrorTerm):
         if len(ladder.levels) >= MOST_GRIDS or ladder.refinement_work >= outlook.work_left:
             return None
         others = outlook.lasting - clear
-        too_large = clear > max(_BIAS_SHARE * outlook.goal - others, NEGLIGIBLE * outlook.goal)
+        too_large = clear > max(BIAS_SHARE * outlook.goal - others, NEGLIGIBLE * outlook.goal)
         worth_polishing = outlook.met and clear > 0.3 * outlook.sampling and outlook.work < outlook.least_work / 2
         last_hope = outlook.beyond_sampling and self.bound > _MINOR * outlook.error
         return Offer(ladder.refinement_work, ladder.refine) if too_large or worth_polishing or last_hope else None
@@ -153,10 +153,14 @@ class Rounding(ErrorTerm):
 
     ladder: Multilevel
     dtype: torch.dtype
+    leverage: float = 0.0  # of a relative error in x on the value; each step makes one
 
     @property
     def bound(self) -> float:
-        return ROUNDING * torch.finfo(self.dtype).eps * max(abs(self.ladder.value), self.ladder.payoff_size)
+        return torch.finfo(self.dtype).eps * (
+            ROUNDING * max(abs(self.ladder.value), self.ladder.payoff_size)
+            + self.leverage * max(level.steps for level in self.ladder.levels) ** 0.5
+        )
 
     @property
     def floor(self) -> float:

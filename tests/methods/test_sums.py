@@ -12,6 +12,7 @@ from bsde_rl.methods.actor_critic.newton import walk
 from bsde_rl.methods.actor_critic.pilot import fly_pilot
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
+from bsde_rl.paths.increments import stream
 
 CPU = torch.device("cpu")
 STRIKES, VOLATILITIES = torch.tensor([[-0.4, 0.0, 0.3, 0.5, 0.1], [0.6, -1.0, 1.4, 0.8, 1.2]], dtype=torch.float64)
@@ -61,7 +62,9 @@ def test_the_table_holds_the_gradient_of_a_sum():
 )
 def test_the_tables_variates_have_mean_zero_and_leave_little_noise(diffuse):
     critic = untrained(kinks(diffuse))[0]
-    outcome = walk(critic, make_grid(critic.problem, 16), critic.problem.x0.repeat(1, 4000, 1), Noise(CPU, 3))[0]
+    grid = make_grid(critic.problem, 16)
+    noise = stream(critic.problem, grid, 4000, Noise(CPU, 3))
+    outcome = walk(critic, grid, critic.problem.x0.repeat(1, 4000, 1), noise)[0]
     assert outcome.variates.mean().abs() < 3 * outcome.variates.std() / 4000**0.5
     assert outcome.correction.std() < 0.05 * outcome.variates.std()
 

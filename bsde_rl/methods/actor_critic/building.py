@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from bsde_rl.methods.actor_critic.directions import main_directions
 from bsde_rl.methods.actor_critic.feature_critic import MOST_DENSE, FeatureCritic, dense_features
 from bsde_rl.methods.actor_critic.features import Hints
 from bsde_rl.methods.actor_critic.network import CENTRE_TERMS, TREND_TERMS, Network, Shape
 from bsde_rl.methods.actor_critic.pilot import Pilot
 from bsde_rl.methods.actor_critic.sums import Sums, Table
-from bsde_rl.methods.actor_critic.time_basis import time_basis
+from bsde_rl.methods.actor_critic.time_basis import TimeBasis
 from bsde_rl.noise import Noise
+from bsde_rl.paths.directions import main_directions
 from bsde_rl.problem.problem import Problem
 
 _SQUARES, _PROJECTIONS = 3, 8
@@ -108,7 +108,7 @@ def build_critic(
 ) -> FeatureCritic:
     """An untrained critic whose inputs and output are of order one on the pilot's paths."""
     double = replace(problem, dtype=torch.float64)
-    dim, basis = problem.dim, time_basis(pilot.t, problem.horizon)
+    dim, basis = problem.dim, TimeBasis(problem.horizon, problem.calendar)(pilot.t)
     # The centre moves with time, or a strong drift would drown the variation that matters.
     course = _regress(basis[:, :CENTRE_TERMS], pilot.x.mean(1))
     offsets = pilot.x - (basis[:, :CENTRE_TERMS] @ course)[:, None]
@@ -118,11 +118,9 @@ def build_critic(
     counts = {"payoff": 1, "extreme": abs(side), "squares": _SQUARES, "projections": min(dim, _PROJECTIONS)}
     features = {name: count for name, count in counts.items() if count} | dense_features(dim, dense)
     features |= {"sums": 1} if table else {}
-    shape = Shape(
-        dim, problem.noise_dim, problem.horizon, width, features, kinked, pilot.heavy_tails, tuple(sigma.shape)
-    )
+    shape = Shape(dim, problem.noise_dim, width, features, kinked, pilot.heavy_tails, tuple(sigma.shape))
 
-    critic = FeatureCritic(double, shape, noise)
+    critic = FeatureCritic(double, shape, problem.calendar, noise)
     network = critic.network
     if table:
         cast(Sums, network.features["sums"]).fill(table)

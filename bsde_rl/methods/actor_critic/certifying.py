@@ -1,19 +1,20 @@
 """The correction and its error bar around a function that the user already has."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 from torch import Tensor
 
-from bsde_rl.errors import InputError, require_number
+from bsde_rl.errors import InputError, OutOfTime, require_number
 from bsde_rl.history import finite
 from bsde_rl.methods.actor_critic import ActorCritic
-from bsde_rl.methods.actor_critic.correction import Correction, confirmed
+from bsde_rl.methods.actor_critic.correction import Question, correction_of
 from bsde_rl.methods.actor_critic.own_critic import FunctionCritic
 from bsde_rl.methods.actor_critic.pilot import fly_pilot
 from bsde_rl.methods.actor_critic.surface import Refining, Surface
 from bsde_rl.methods.job import Job
 from bsde_rl.methods.method import Method
+from bsde_rl.sampling.estimate import cut_short
 from bsde_rl.solution import Solution
 
 _PILOT, _PROBE, _ESTIMATE = range(3)
@@ -38,17 +39,20 @@ class Certify(Method):
     def solve(self, job: Job) -> Solution:
         pilot = fly_pilot(job.problem, None, job.steps, job.noise(_PILOT))
         problem = replace(job.problem, dtype=pilot.float_type(job.tolerance))
-        critic = confirmed(FunctionCritic(problem, pilot, self.u, job.noise(_PROBE)), 0.0, problem.x0, pilot.steps)
-        correction = Correction(
-            critic, 0.0, problem.x0, pilot.steps, job.tolerance, pilot.hidden_payoff, job.noise(_ESTIMATE)
-        )
-        correction.remainder.remedy = _REMEDY
-        correction.first_look()
-        job.history.estimating(0, correction.value, correction.error)
-        while correction.improve(_LEAST_WORK, self.budget):
+        critic = FunctionCritic(problem, pilot, self.u, job.noise(_PROBE))
+        question = Question(0.0, problem.x0, pilot.steps, job.tolerance, pilot.hidden_payoff)
+        correction = correction_of(critic, question, job.noise(_ESTIMATE)).first_look(self.budget)
+        correction.remainder.remedy, late = _REMEDY, False
+        try:
             job.history.estimating(0, correction.value, correction.error)
-        estimate = correction.estimate()
-        if estimate.status == "failed":
-            return job.solution(estimate)
-        refining = Refining(pilot.steps, job.tolerance.relative, self.budget, pilot.hidden_payoff, job.seed, False)
-        return job.solution(estimate, Surface(critic, None, None, refining), network_value=finite(critic.start_value()))
+            while correction.improve(_LEAST_WORK, self.budget):
+                job.history.estimating(0, correction.value, correction.error)
+        except OutOfTime:
+            late = True
+        job.history.lift_limit()
+        estimate, (relative, absolute) = correction.estimate(), astuple(job.tolerance)
+        refining = Refining(pilot.steps, relative, self.budget, pilot.hidden_payoff, job.seed, False, absolute)
+        surface = Surface(critic, None, None, refining)
+        return job.solution(
+            cut_short(estimate) if late else estimate, surface, network_value=finite(critic.start_value())
+        )

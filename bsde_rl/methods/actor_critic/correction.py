@@ -1,23 +1,45 @@
 """u at one point from a critic: the Newton step on a ladder of grids, with the terms of its error bar."""
 
 import math
+from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
+from bsde_rl.checks.driver import DriverKind, driver_kind
 from bsde_rl.checks.structure import confirm_structure
-from bsde_rl.margins import QUANTILE
-from bsde_rl.methods.actor_critic.critic import Critic
-from bsde_rl.methods.actor_critic.newton import NewtonSampler
+from bsde_rl.margins import QUANTILE, UNSEEN
+from bsde_rl.methods.actor_critic.causes import cause_of_failure
+from bsde_rl.methods.actor_critic.critic import Critic, NoCritic
 from bsde_rl.methods.actor_critic.policies import estimating_policy
 from bsde_rl.methods.actor_critic.remainder import MOST_POINTS, Remainder
+from bsde_rl.methods.actor_critic.sampler import NewtonSampler
+from bsde_rl.methods.actor_critic.scouting import send_scouts
 from bsde_rl.noise import Noise
-from bsde_rl.sampling.estimate import Tolerance
+from bsde_rl.paths.grid import make_grid
+from bsde_rl.paths.proposal import Rays
+from bsde_rl.paths.rays import find_rays
+from bsde_rl.paths.rollout import paths_from
+from bsde_rl.sampling.estimate import Estimate, Tolerance, failure
 from bsde_rl.sampling.estimator import Estimator
-from bsde_rl.sampling.multilevel import Multilevel
+from bsde_rl.sampling.multilevel import SLOW, SMOOTH, Multilevel
 from bsde_rl.sampling.terms import Rounding
 
+_LADDER, _REMAINDER, _SCOUTS, _RAYS, _ROUNDING, _PLAIN = range(6)
 _COARSER = 5  # than training's grid: the third grid of the ladder is then about as fine as that
+_CHEAP_SCOUTS = 32  # dimensions, up to which scouts get training's grid rather than one half as fine
 _HOPELESS = 30  # times the work so far: with so much sampling ahead, more training is wanted whatever the remainder
+_OUTCLASSED = 5.0  # times the work of plain paths: more than a further stage is likely to save
+_WORTH_A_RIVAL = 1.0  # work ahead, from which plain paths get a first look too
+
+
+@dataclass(frozen=True)
+class Question:
+    t: float
+    x: Tensor
+    steps: int  # of the critic's training
+    tolerance: Tolerance
+    hidden_payoff: float  # where g was the same on all of the pilot's paths: how much it changes further out
 
 
 def confirmed(critic: Critic, t: float, x: Tensor, steps: int) -> Critic:
@@ -26,26 +48,106 @@ def confirmed(critic: Critic, t: float, x: Tensor, steps: int) -> Critic:
     return critic if problem is critic.problem else critic.bound_to(problem)
 
 
+def _leverage(critic: Critic, question: Question, noise: Noise) -> float:
+    """By how much u moves if every coordinate is off by all of its size."""
+    grid = make_grid(critic.problem, 2, question.t)
+    end = paths_from(critic.problem, grid, question.x, 16, noise).x[-1]
+    sizes = (end * critic.problem.payoff(end)[1]).nan_to_num(0.0, 0.0, 0.0).norm(dim=-1)
+    return sizes.median().item()
+
+
 class Correction(Estimator):
-    def __init__(
-        self, critic: Critic, t: float, x: Tensor, steps: int, tolerance: Tolerance, hidden_payoff: float, noise: Noise
-    ) -> None:
-        self.sampler = NewtonSampler(critic, t, x, max(2, round(steps / _COARSER)))
-        ladder = Multilevel(self.sampler, noise.branch(0))
-        self.remainder = Remainder(self.sampler, ladder, steps, noise.branch(1))
-        super().__init__(ladder, tolerance, [self.remainder, Rounding(ladder, critic.problem.dtype)], hidden_payoff)
+    looking_work = 0.0
+    outclassed = False  # plain paths are so much cheaper that more training will not pay
+
+    def __init__(self, critic: Critic, question: Question, kind: DriverKind, rays: Rays, noise: Noise) -> None:
+        self.question, self.kind, self.plain, self.rays, self._noise = (
+            question,
+            kind,
+            isinstance(critic, NoCritic),
+            rays,
+            noise,
+        )
+        t, x, problem = question.t, question.x, critic.problem
+        grid = make_grid(problem, max(2, question.steps // (1 if problem.size <= _CHEAP_SCOUTS else 2)), t)
+        self.findings = send_scouts(
+            critic, grid, x, rays, kind.linear, question.tolerance.target, noise.branch(_SCOUTS)
+        )
+        mixture = self.findings.mixture if self.plain else self.findings.modes
+        self.sampler = NewtonSampler(critic, t, x, max(2, round(question.steps / _COARSER)), mixture, self.plain)
+        ladder = Multilevel(self.sampler, noise.branch(_LADDER), SLOW if problem.irregular else SMOOTH)
+        self.remainder = Remainder(self.sampler, ladder, question.steps, kind, noise.branch(_REMAINDER))
+        rounding = Rounding(ladder, problem.dtype, _leverage(critic, question, noise.branch(_ROUNDING)))
+        super().__init__(ladder, question.tolerance, [self.remainder, self.findings, rounding], self._unseen)
+
+    def _unseen(self, samples: int) -> float:
+        paths = samples * self.sampler.block
+        hidden = 0.0 if self.findings.modes else UNSEEN * self.question.hidden_payoff / paths
+        return hidden + self.findings.unseen(paths)
+
+    @property
+    def critics_error(self) -> float:
+        """What only a better critic can remove."""
+        return self.remainder.lasting + self.findings.strategy
 
     def _critic_in_doubt(self) -> bool:
         """Whether noise hides on which side of half the target the remainder lies."""
         noise = QUANTILE * self.remainder.standard_error
         return noise > self.target / 4 and noise > abs(abs(self.remainder.shift) - self.target / 2)
 
-    def first_look(self) -> None:
-        """Enough to tell whether the critic is good enough."""
-        self.survey(self.sampler.coarsest)
+    def first_look(self, most_work: float) -> "Correction":
+        """Enough to tell whether the critic is good enough. Returns this correction, or a rival that is cheaper."""
+        self.survey(self.sampler.coarsest, most_work)
         while (
             self._critic_in_doubt()
             and self.remainder.tally.count < MOST_POINTS / 16
             and self.sampling_work() < _HOPELESS * self.work
+            and self.work < most_work
         ):
             self.remainder.sample()
+        self.looking_work = self.work
+        if self.plain or not self.kind.linear or self.sampling_work() < _WORTH_A_RIVAL or self.work > most_work:
+            return self
+        rival = self._rival().first_look(most_work - self.work)
+        best, other = (rival, self) if rival.sampling_work() < self.sampling_work() else (self, rival)
+        best.ladder.work += other.work
+        best.looking_work = best.work
+        best.outclassed = self.sampling_work() > _OUTCLASSED * rival.sampling_work()
+        return best
+
+    def _rival(self) -> "Correction":
+        """With a linear driver a critic only lowers the variance, and strata may do that for less."""
+        return Correction(
+            NoCritic(self.sampler.critic), self.question, self.kind, self.rays, self._noise.branch(_PLAIN)
+        )
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"plain": self.plain, "outclassed": self.outclassed, "looking_work": self.looking_work}
+
+    def resumed(self, state: dict[str, Any]) -> "Correction":
+        correction = self._rival() if state["plain"] else self
+        correction.restore(state)
+        correction.outclassed, correction.looking_work = state["outclassed"], state["looking_work"]
+        return correction
+
+    def estimate(self) -> Estimate:
+        estimate = super().estimate()
+        if estimate.status != "failed":
+            return estimate
+        cause = cause_of_failure(self.sampler.critic, self.question.t, self.question.x, self.question.steps)
+        return failure(cause) if cause else estimate
+
+
+def correction_of(critic: Critic, question: Question, noise: Noise) -> Correction:
+    """With its scouts back, and no sample yet."""
+    critic = confirmed(critic, question.t, question.x, question.steps)
+
+    def read(t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        reading = critic(t, x)
+        return reading.value, reading.z
+
+    kind = driver_kind(critic.problem, question.x, read, critic.scales.value_scale.item())
+    if kind.jumps:
+        critic = critic.bound_to(replace(critic.problem, irregular=True))
+    rays = find_rays(critic.problem, question.t, question.x, question.steps // 2, kind.has_source, noise.branch(_RAYS))
+    return Correction(critic, question, kind, rays, noise)

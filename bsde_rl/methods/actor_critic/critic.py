@@ -8,22 +8,31 @@ import torch
 from torch import Tensor, nn
 
 from bsde_rl.function import Reading
+from bsde_rl.methods.actor_critic.time_basis import TimeBasis
+from bsde_rl.paths.rollout import HIDDEN_NUMBERS
 from bsde_rl.problem.cost import Cost
 from bsde_rl.problem.fingerprint import Scales
 from bsde_rl.problem.problem import Problem
+
+WALK, WALK_A_NUMBER = Cost(1e-4, 6e-9), 3e-9  # of a step with no critic, and of each number in a row
 
 
 class Critic(nn.Module, ABC):
     """V is the critic, and sigma' grad V the actor Z."""
 
     problem: Problem
-    cost: Cost
+    own_cost: Cost  # of a step, apart from the equation's functions
+    hidden_numbers = HIDDEN_NUMBERS
     heavy_tails: bool  # a few paths carry most of g, so estimates sample them more often
     smooth: bool  # V is known to have no ripples finer than the nudges that measure its error
 
     @property
     @abstractmethod
     def scales(self) -> Scales: ...
+
+    @property
+    def cost(self) -> Cost:
+        return self.own_cost.plus(self.problem.walking_cost).plus(self.problem.reading_cost)
 
     @abstractmethod
     def differentiate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Any]:
@@ -37,6 +46,13 @@ class Critic(nn.Module, ABC):
         """What V is expected to gain from this noise, with mean zero."""
         return (reading.z * dw).sum(-1)
 
+    def expected_gain(
+        self, reading: Reading, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor, bend: Tensor | None
+    ) -> Tensor:
+        """The martingale, with what V gains from the scheme's own bend of the step."""
+        martingale = self.martingale(reading, t, x, dt, dw)
+        return martingale if bend is None else martingale + (reading.gradient * bend).sum(-1)
+
     def describe(self) -> dict[str, Any]:
         """Plain data from which an untrained critic like this one can be made again."""
         raise NotImplementedError
@@ -44,6 +60,19 @@ class Critic(nn.Module, ABC):
     def bound_to(self, problem: Problem) -> Self:
         """A copy that computes in this problem's float type, with its shortcuts."""
         return copy.deepcopy(self, {id(self.problem): problem}).to(problem.dtype)
+
+    @property
+    def time_basis(self) -> TimeBasis:
+        """Of a critic that is trained."""
+        raise NotImplementedError
+
+    @property
+    def size(self) -> tuple[int, bool] | None:
+        """Its width and whether it is dense, if it can grow."""
+        return None
+
+    def stretch_time(self) -> None:
+        """Adapt to the horizon of the problem that it is now bound to."""
 
     def grown(self, width: int, dense: bool, noise: Any) -> Self:
         """A copy to train further, which may take the chance to grow."""
@@ -57,3 +86,28 @@ class Critic(nn.Module, ABC):
     def start_value(self) -> float:
         x = self.problem.x0[None, None]
         return float(self(x.new_zeros(1, dtype=torch.float64), x).value)
+
+
+class NoCritic(Critic):
+    """V = 0, which leaves plain Monte Carlo. It keeps the scales of the critic that it stands in for."""
+
+    heavy_tails, smooth, hidden_numbers = False, True, 16
+
+    def __init__(self, other: Critic) -> None:
+        super().__init__()
+        self.problem, self._scales = other.problem, other.scales
+
+    @property
+    def scales(self) -> Scales:
+        return self._scales
+
+    @property
+    def cost(self) -> Cost:
+        return WALK.plus(Cost(0.0, WALK_A_NUMBER), self.problem.size).plus(self.problem.walking_cost)
+
+    def differentiate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Any]:
+        return x.new_zeros(x.shape[:2]), x.new_zeros(()).expand_as(x), None
+
+    def forward(self, t: Tensor, x: Tensor) -> Reading:
+        value, gradient, _ = self.differentiate(t, x)
+        return Reading(value, gradient, x.new_zeros(*x.shape[:2], self.problem.noise_dim))

@@ -9,16 +9,17 @@ from torch import Tensor
 from bsde_rl.function import Reading
 from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.network import Network, Shape
+from bsde_rl.methods.actor_critic.time_basis import TimeBasis
 from bsde_rl.methods.actor_critic.variates import Variates
 from bsde_rl.noise import Noise
+from bsde_rl.problem.calendar import Calendar
 from bsde_rl.problem.cost import Cost
 from bsde_rl.problem.fingerprint import Scales
 from bsde_rl.problem.problem import Problem
 
 MOST_DENSE = 256  # beyond this a d x d form would cost more than everything else
 _FORMS = 3
-_STEP_WORK, _NUMBER_WORK = 7e-4, 8e-9  # of a step, and of each coordinate or hidden unit of a point in it
-_PRODUCTS_A_NUMBER = 250  # terms of a matrix product that cost as much
+_STEP_WORK, _NUMBER_WORK = 5.5e-4, 6.5e-9  # of a step, and of each coordinate or hidden unit of a point in it
 _STRAYED = 6.0  # standard deviations of a feature, where the trunk's bounded inputs no longer tell points apart
 _SQUEEZED = 0.4  # of the spread that the network was scaled for
 
@@ -30,19 +31,32 @@ def dense_features(dim: int, dense: bool) -> dict[str, int]:
 class FeatureCritic(Critic):
     smooth = True
 
-    def __init__(self, problem: Problem, shape: Shape, noise: Noise) -> None:
+    def __init__(self, problem: Problem, shape: Shape, calendar: Calendar | None, noise: Noise) -> None:
         super().__init__()
         self.problem, self.shape, self.heavy_tails = problem, shape, shape.heavy_tails
-        self.network, self.variates = Network(shape, noise), Variates(shape, noise)
+        self.network, self.variates = (
+            Network(shape, TimeBasis(problem.horizon, calendar), noise),
+            Variates(shape, noise),
+        )
         self.to(problem.dtype)
         per_coordinate = 1 + sum(kind.work for kind in self.network.kinds)
-        per_coordinate += 0 if problem.structure.diagonal else shape.noise_dim / _PRODUCTS_A_NUMBER
-        self.cost = Cost(_STEP_WORK, _NUMBER_WORK * (problem.size * per_coordinate + 2 * shape.width))
+        self.own_cost = Cost(_STEP_WORK, _NUMBER_WORK * (problem.size * per_coordinate + 2 * shape.width))
 
     @property
     def scales(self) -> Scales:
         network = self.network
         return Scales(network.centre[0], network.spread, network.baseline[0], network.value_scale)
+
+    @property
+    def time_basis(self) -> TimeBasis:
+        return self.network.time_basis
+
+    @property
+    def size(self) -> tuple[int, bool] | None:
+        return self.shape.width, "forms" in self.shape.features
+
+    def stretch_time(self) -> None:
+        self.network.time_basis = self.time_basis.stretched(self.problem.horizon)
 
     def differentiate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Any]:
         output = self.network(t, x, *self.problem.payoff(x))
@@ -61,7 +75,7 @@ class FeatureCritic(Critic):
     def grown(self, width: int, dense: bool, noise: Noise) -> "FeatureCritic":
         """Perhaps wider and with quadratic forms. New units begin with no say in the output."""
         shape = replace(self.shape, width=width, features=self.shape.features | dense_features(self.shape.dim, dense))
-        larger, known = FeatureCritic(self.problem, shape, noise), self.state_dict()
+        larger, known = FeatureCritic(self.problem, shape, self.time_basis.calendar, noise), self.state_dict()
         larger.network.second[: self.shape.width] = 0
         for name, tensor in larger.state_dict().items():
             if name in known:

@@ -121,7 +121,7 @@ class Extreme(Feature):
     def forward(self, point: Point) -> tuple[Tensor, AddGradient]:
         slope = self.slopes * (1 + _EXTREME_GAIN * self.shifts[0])
         natural = 2 * (1.001 - point.elapsed).rsqrt().to(slope.dtype)  # the inverse of the move that is left
-        sharpness = (linear(point.basis, self.sharpness).exp() * natural[:, None])[..., None]
+        sharpness = (linear(point.basis[:, :TIME_TERMS], self.sharpness).exp() * natural[:, None])[..., None]
         logits = torch.addcmul(
             (self.offsets + _EXTREME_GAIN * self.shifts[1]) * sharpness, point.scaled, slope * sharpness
         )

@@ -147,7 +147,8 @@ def solve_lines(guide: Critic, pilot: Pilot, steps: int, noise: Noise) -> Table 
     path_times, crowds = paths.grid.times[:, 0], paths.x[:, 0].double()
     levels = guide(path_times, paths.x[:, 0, : _PATHS // 4]).value.mean(1)
     lines = _Lines(problem, torch.cat([crowds.flatten(0, 1), pilot.x.flatten(0, 1)]))
-    times = problem.horizon * (1 - torch.linspace(0, 1, LEVELS, dtype=torch.float64, device=problem.device).square())
+    clock = problem.horizon * (1 - torch.linspace(0, 1, LEVELS, dtype=torch.float64, device=problem.device).square())
+    times = clock if problem.calendar is None else problem.calendar.to_time(clock)
     heights, all_heights, all_moves = lines.payoff(crowds[-1]), [], []
     for later, earlier in pairwise(times):
         middle, dt = (later + earlier)[None] / 2, later - earlier

@@ -15,6 +15,7 @@ from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.newton import walk
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
+from bsde_rl.paths.increments import stream
 from bsde_rl.paths.rollout import rows_at_once
 from bsde_rl.paths.schemes import scheme_for
 from bsde_rl.problem.region import Box
@@ -32,11 +33,15 @@ def nudged(
     """Estimates of u - V at each point and of its slope along each of its moves, both (points, moves)."""
     problem, corrections = critic.problem, []
     at_once = max(1, rows_at_once(problem) // (2 * move.shape[1]))
-    size = problem.column((NUDGE if critic.smooth else _SHORT_NUDGE) * (1 - t / problem.horizon).sqrt())
+    size = problem.column(
+        (NUDGE if critic.smooth and not problem.irregular else _SHORT_NUDGE) * (1 - t / problem.horizon).sqrt()
+    )
     moves = size * torch.cat([move, -move], 1)
     for times, point, shift in zip(*(item.split(at_once) for item in (t, x[:, None], moves)), strict=True):
         grid = make_grid(problem, steps // 2, times).refine() if extrapolate else make_grid(problem, steps, times)
-        fine, *coarse = walk(critic, grid, point + shift, noise, extrapolate, copies=2)
+        fine, *coarse = walk(
+            critic, grid, point + shift, stream(problem, grid, shift.shape[1], noise, copies=2), extrapolate
+        )
         correction = (
             scheme_for(problem).extrapolate(fine.correction, coarse[0].correction) if coarse else fine.correction
         )
@@ -73,7 +78,9 @@ def corrected_gradient(
     for _ in range(max(_BATCHES, math.ceil(paths / (2 * pairs)))):
         direction = noise.normal(1, pairs, problem.dim, dtype=problem.dtype)
         move = size * spread * direction
-        fine, coarse = walk(critic, grid, x + torch.cat([move, -move], 1), noise, coupled=True, copies=2)
+        fine, coarse = walk(
+            critic, grid, x + torch.cat([move, -move], 1), stream(problem, grid, 2 * pairs, noise, copies=2), True
+        )
         # Difference u itself, not u - V: the network may have a small kink at this very point.
         up, down = (fine.critic + scheme.extrapolate(fine.correction, coarse.correction)).chunk(2, 1)
         errors.append((((up - down) / 2 - move @ gradient)[..., None] * direction)[0].mean(0) / (size * spread))
@@ -87,8 +94,8 @@ def _root_mean_square(products: Tensor) -> float:
 
 
 @torch.no_grad()
-def spot_check(critic: Critic, region: Box, steps: int, noise: Noise) -> tuple[RegionAccuracy, float]:
-    """Check uniform points of the box, half of them at t = 0. Returns the work too."""
+def spot_check(critic: Critic, region: Box, steps: int, noise: Noise) -> tuple[RegionAccuracy, float, float]:
+    """Check uniform points of the box, half of them at t = 0. Returns the size of u and the work too."""
     problem, scales = critic.problem, critic.scales
     t = problem.horizon * LATEST * noise.uniform(_SPOTS) * (torch.arange(_SPOTS, device=problem.device) % 2)
     x = region.place(2 * noise.uniform(_SPOTS, problem.dim) - 1).to(problem.dtype)
@@ -97,10 +104,11 @@ def spot_check(critic: Critic, region: Box, steps: int, noise: Noise) -> tuple[R
     value = reading.value.double()
     overall, at_start = _root_mean_square(value_error.prod(1)), _root_mean_square(value_error[::2].prod(1))
     slope = max(reading.gradient.square().sum(-1).mean().sqrt().item(), floor / scales.spread.max().item())
+    size = max(value.square().mean().sqrt().item(), floor)
     accuracy = RegionAccuracy(
-        max(overall, at_start) / max(value.square().mean().sqrt().item(), floor),
+        max(overall, at_start) / size,
         at_start / max(value[::2].std().item(), floor),
         _root_mean_square(gradient_error.prod(1).sum(-1)) / slope,
         _SPOTS,
     )
-    return accuracy, 1.5 * critic.cost(4 * _SPOT_PAIRS * _SPOTS, 3 * steps)
+    return accuracy, size, 1.5 * critic.cost(4 * _SPOT_PAIRS * _SPOTS, 3 * steps)

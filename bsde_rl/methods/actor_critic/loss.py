@@ -7,11 +7,12 @@ from itertools import count
 from torch import Tensor
 
 from bsde_rl.methods.actor_critic.critic import Critic
-from bsde_rl.methods.actor_critic.policies import training_policy
+from bsde_rl.methods.actor_critic.policies import exploring, training_policy
 from bsde_rl.methods.actor_critic.residual import running_cost, summed_to_the_end
 from bsde_rl.noise import Noise
-from bsde_rl.paths.grid import make_grid
+from bsde_rl.paths.grid import draw_jitter, make_grid
 from bsde_rl.paths.increments import draw
+from bsde_rl.paths.proposal import Mixture
 from bsde_rl.paths.rollout import Paths, simulate
 from bsde_rl.paths.schemes import scheme_for
 from bsde_rl.problem.region import Box, starts
@@ -19,7 +20,6 @@ from bsde_rl.problem.region import Box, starts
 GROUPS = 4  # of paths in a batch; each has its own time grid
 MOST_NUMBERS = 2**21  # in one tensor. Beyond it, page faults cost more than arithmetic.
 _BATCHES_AT_ONCE = 32  # simulating several batches together spreads the cost of the sequential pass
-_SHORTEST_STEP = 0.02  # of a regular one: the first and last steps of a jittered grid must not vanish
 _TINY = 1e-16  # keeps the slope of the root finite at a perfect fit
 
 
@@ -32,6 +32,7 @@ class Batches:
     region: Box | None
     steered: int  # how many paths in every four follow the policy
     extrapolated: bool  # targets come from two grids, which removes the leading bias of the time step
+    explore: Mixture | None = None  # rays along which some paths are driven besides
 
 
 def returns_less_critic(critic: Critic, paths: Paths) -> Tensor:
@@ -45,7 +46,8 @@ def returns_less_critic(critic: Critic, paths: Paths) -> Tensor:
     driver, z = (driver + (pull - pull.detach())).unflatten(0, by_step), reading.z.unflatten(0, by_step)
     cost = running_cost(driver, paths.tilt, z)
     end_cost = running_cost(driver[1:], None if paths.tilt is None else paths.tilt[:-1], z[1:])
-    martingale = critic.martingale(reading, t, x, grid.dt.flatten(), paths.dw.flatten(0, 1)).unflatten(0, by_step)
+    dw, bend = paths.dw.flatten(0, 1), None if paths.bend is None else paths.bend.flatten(0, 1)
+    martingale = critic.expected_gain(reading, t, x, grid.dt.flatten(), dw, bend).unflatten(0, by_step)
     rise = problem.terminal(paths.x[-1]) - reading.value.unflatten(0, by_step)
     return summed_to_the_end(grid, rise, cost, end_cost, martingale)
 
@@ -54,8 +56,10 @@ def training_paths(critic: Critic, batches: Batches, groups: int, noise: Noise) 
     """Paths on jittered grids and, when extrapolating, the same paths on grids twice as fine."""
     problem, rows = critic.problem, batches.size // GROUPS
     t, x = starts(problem, batches.region, groups, rows, noise)
-    grid = make_grid(problem, batches.steps, t, noise.uniform(groups) * (1 - 2 * _SHORTEST_STEP) + _SHORTEST_STEP)
+    grid = make_grid(problem, batches.steps, t, draw_jitter(groups, noise))
     policy = training_policy(critic, batches.steered)
+    if batches.explore is not None:
+        policy = exploring(policy, batches.explore, noise.uniform(groups, rows))
     if not batches.extrapolated:
         return [simulate(problem, grid, x, draw(problem, grid.dt, rows, noise), policy)]
     finer = grid.refine()
@@ -68,7 +72,10 @@ def return_losses(critic: Critic, batches: Batches, noise: Noise, guide: Critic 
 
     Paths follow the policy of `guide`, or else the critic's own.
     """
-    numbers, scheme = batches.size * batches.steps * critic.problem.size, scheme_for(critic.problem)
+    numbers, scheme = (
+        batches.size * (batches.steps + len(critic.problem.breakpoints)) * critic.problem.size,
+        scheme_for(critic.problem),
+    )
     for done in count():
         # The policy is as old as the block, so blocks start short.
         at_once = max(1, min(4 + 2 * done, _BATCHES_AT_ONCE, MOST_NUMBERS // numbers))

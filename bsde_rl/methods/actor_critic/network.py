@@ -23,7 +23,7 @@ from bsde_rl.methods.actor_critic.features import (
     Squares,
 )
 from bsde_rl.methods.actor_critic.sums import Sums
-from bsde_rl.methods.actor_critic.time_basis import TIME_TERMS, time_basis
+from bsde_rl.methods.actor_critic.time_basis import TimeBasis
 from bsde_rl.noise import Noise
 
 TREND_TERMS = 3
@@ -49,7 +49,6 @@ FEATURES: dict[str, type[Feature]] = {
 class Shape:
     dim: int
     noise_dim: int
-    horizon: float
     width: int
     features: dict[str, int]  # how many of each kind. A network that grows adds its new kinds at the end.
     kinked: bool  # g is not smooth, so it must not reach the output at early times
@@ -82,8 +81,9 @@ class Network(nn.Module):
     fading: Tensor
     direct_start: Tensor
 
-    def __init__(self, shape: Shape, noise: Noise) -> None:
+    def __init__(self, shape: Shape, time_basis: TimeBasis, noise: Noise) -> None:
         super().__init__()
+        self.time_basis, terms = time_basis, time_basis.terms
         self.shape, self.counts = shape, list(shape.features.values())
         dim, width, count = shape.dim, shape.width, sum(self.counts)
         self.features = nn.ModuleDict({name: FEATURES[name](size, dim) for name, size in shape.features.items()})
@@ -91,7 +91,7 @@ class Network(nn.Module):
             "centre": (CENTRE_TERMS, dim),
             "spread": (dim,),
             "value_scale": (),
-            "baseline": (TIME_TERMS,),
+            "baseline": (terms,),
             "trend": (TREND_TERMS, count),
         }.items():
             self.register_buffer(name, torch.zeros(size))
@@ -99,16 +99,16 @@ class Network(nn.Module):
         self.register_buffer(
             "fading", torch.tensor([kind.fades for kind in self.kinds for _ in range(kind.count)]), False
         )
-        starts = [torch.eye(kind.count, TIME_TERMS) * kind.starts_in_output for kind in self.kinds]
-        self.register_buffer("direct_start", torch.cat([torch.zeros(1, TIME_TERMS), *starts]), persistent=False)
+        starts = [torch.eye(kind.count, terms) * kind.starts_in_output for kind in self.kinds]
+        self.register_buffer("direct_start", torch.cat([torch.zeros(1, terms), *starts]), persistent=False)
         self.first = nn.Parameter(noise.normal(width, count) * _FIRST_WEIGHTS)
         self.turn = nn.Parameter(torch.zeros(width, count))  # how the first layer changes with time
         self.second = nn.Parameter(noise.normal(width, width) / width**0.5)
         self.head = nn.Parameter(torch.zeros(1, width))
         # Each of these maps the time basis to coefficients.
-        self.first_bias = nn.Parameter(noise.normal(width, TIME_TERMS) * _FIRST_BIASES)
-        self.first_gain = nn.Parameter(torch.zeros(width, TIME_TERMS))
-        self.direct = nn.Parameter(torch.zeros(1 + count, TIME_TERMS))
+        self.first_bias = nn.Parameter(noise.normal(width, terms) * _FIRST_BIASES)
+        self.first_gain = nn.Parameter(torch.zeros(width, terms))
+        self.direct = nn.Parameter(torch.zeros(1 + count, terms))
         self.to(noise.device)
 
     @property
@@ -116,9 +116,10 @@ class Network(nn.Module):
         return cast(list[Feature], list(self.features.values()))
 
     def point(self, t: Tensor, x: Tensor, payoff: Tensor, payoff_slope: Tensor | None = None) -> Point:
-        basis = time_basis(t, self.shape.horizon).to(x.dtype)
+        basis = self.time_basis(t).to(x.dtype)
         scaled = (x - (basis[:, :CENTRE_TERMS] @ self.centre)[:, None]).div_(self.spread)
-        return Point(t / self.shape.horizon, basis, x, scaled, self.spread, payoff, payoff_slope)
+        elapsed = self.time_basis.clock(t) / self.time_basis.horizon
+        return Point(elapsed, basis, x, scaled, self.spread, payoff, payoff_slope)
 
     def raw_features(self, point: Point) -> tuple[Tensor, tuple[AddGradient, ...]]:
         values, adders = zip(*(kind.forward(point) for kind in self.kinds), strict=True)

@@ -9,18 +9,16 @@ from torch import Tensor, nn
 from bsde_rl.checks.probe import Tried, probe_rows
 from bsde_rl.errors import InputError
 from bsde_rl.function import Reading
-from bsde_rl.methods.actor_critic.critic import Critic
+from bsde_rl.methods.actor_critic.critic import WALK, WALK_A_NUMBER, Critic
 from bsde_rl.methods.actor_critic.pilot import Pilot
-from bsde_rl.methods.actor_critic.time_basis import TIME_TERMS, time_basis
+from bsde_rl.methods.actor_critic.time_basis import TimeBasis
 from bsde_rl.methods.actor_critic.variates import HermiteVariates
 from bsde_rl.noise import Noise
-from bsde_rl.problem.cost import Cost, count_cost
+from bsde_rl.problem.calendar import Calendar
+from bsde_rl.problem.cost import WITH_GRADIENT, Cost, count_cost
 from bsde_rl.problem.fingerprint import Scales
 from bsde_rl.problem.problem import Problem, blame, slopes
 
-_WALK = Cost(4e-4, 1e-7)  # of a step apart from the critic, to which each coordinate adds:
-_WALK_A_COORDINATE = 6e-9
-_WITH_GRADIENT = 3  # times the work of the value alone
 _HIDDEN = 16  # units that weigh the control variates
 
 
@@ -63,7 +61,7 @@ class _OwnCritic(Critic):
     def count(self) -> None:
         problem = self.problem
         own = count_cost(lambda rows: self._call(problem.x0.new_zeros(rows), problem.x0.repeat(rows, 1)))
-        self.cost = _WALK.plus(Cost(0.0, _WALK_A_COORDINATE), problem.size).plus(own, _WITH_GRADIENT)
+        self.own_cost = WALK.plus(Cost(0.0, WALK_A_NUMBER), problem.size).times(2).plus(own, WITH_GRADIENT)
 
     def probe(self, pilot: Pilot, noise: Noise) -> None:
         """The checks that an equation's functions get, on points of the pilot's paths."""
@@ -105,14 +103,24 @@ class ModuleCritic(_OwnCritic):
     The level spares the module a long walk to the size of u.
     """
 
-    def __init__(self, problem: Problem, scales: Scales, heavy_tails: bool, network: Any, noise: Noise) -> None:
+    def __init__(
+        self, problem: Problem, scales: Scales, heavy_tails: bool, network: Any, calendar: Calendar | None, noise: Noise
+    ) -> None:
         super().__init__(problem, scales, heavy_tails)
+        self._time_basis = TimeBasis(problem.horizon, calendar)
         self.label = getattr(network, "__name__", "network")
         self.module = self._build(network, noise).to(problem.device).eval()  # no dropout, and no mixing of rows
-        self.levels = nn.Parameter(noise.normal(1, TIME_TERMS).zero_())
-        self.hidden = nn.Parameter(noise.normal(_HIDDEN, TIME_TERMS + 2))
+        self.levels = nn.Parameter(noise.normal(1, self.time_basis.terms).zero_())
+        self.hidden = nn.Parameter(noise.normal(_HIDDEN, self.time_basis.terms + 2))
         self.variates = HermiteVariates(problem.noise_dim, _HIDDEN, noise)
         self.to(problem.dtype)
+
+    @property
+    def time_basis(self) -> TimeBasis:
+        return self._time_basis
+
+    def stretch_time(self) -> None:
+        self._time_basis = self._time_basis.stretched(self.problem.horizon)
 
     def _build(self, network: Any, noise: Noise) -> nn.Module:
         if isinstance(network, nn.Module) or not callable(network):
@@ -132,7 +140,7 @@ class ModuleCritic(_OwnCritic):
 
     def differentiate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Any]:
         value, gradient, _ = super().differentiate(t, x)
-        basis = time_basis(t, self.problem.horizon).to(x.dtype)
+        basis = self.time_basis(t).to(x.dtype)
         return value + self.value_scale * (basis @ self.levels.T), gradient, basis
 
     def martingale(self, reading: Reading, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
@@ -140,7 +148,7 @@ class ModuleCritic(_OwnCritic):
         state = torch.stack([reading.value - self.level, reading.z.norm(dim=-1) * horizon**0.5], -1).detach()
         inputs = torch.cat([basis[:, None].expand(-1, x.shape[1], -1), (state / self.value_scale).asinh()], -1)
         hidden = nn.functional.silu(inputs @ self.hidden.T)
-        first_order, higher, *_ = self.variates.terms(hidden, reading.z, t, dt, dw, horizon, self.value_scale)
+        first_order, higher, *_ = self.variates.terms(hidden, reading.z, t, dt, dw, self.time_basis, self.value_scale)
         return first_order + higher
 
     def describe(self) -> dict[str, Any]:

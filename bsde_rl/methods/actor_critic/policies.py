@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bsde_rl.function import Reading
 from bsde_rl.methods.actor_critic.critic import Critic
+from bsde_rl.paths.proposal import Mixture
 from bsde_rl.paths.rollout import Decision, Policy, idle
 from bsde_rl.problem.problem import Problem
 
@@ -67,3 +68,13 @@ def training_policy(critic: Critic, steered: int) -> Policy[Decision]:
         return Decision(tilt=greedy(t, x, dt).tilt.clamp(-limit, limit) * chosen)
 
     return policy if steered else idle
+
+
+def exploring(policy: Policy[Decision], mixture: Mixture, uniform: Tensor) -> Policy[Decision]:
+    """Add each path's own drift from the mixture to the tilt. The residual is right under any tilt."""
+
+    def driven(t: Tensor, x: Tensor, dt: Tensor) -> Decision:
+        tilt, drift = policy(t, x, dt).tilt, mixture.drift(t, dt, uniform).to(x)
+        return Decision(tilt=drift if tilt is None else tilt + drift)
+
+    return driven
