@@ -50,7 +50,7 @@ def confirmed(critic: Critic, t: float, x: Tensor, steps: int) -> Critic:
 
 def _leverage(critic: Critic, question: Question, noise: Noise) -> float:
     """By how much u moves if every coordinate is off by all of its size."""
-    grid = make_grid(critic.problem, 2, question.t)
+    grid = make_grid(critic.problem, question.steps, question.t)
     end = paths_from(critic.problem, grid, question.x, 16, noise).x[-1]
     sizes = (end * critic.problem.payoff(end)[1]).nan_to_num(0.0, 0.0, 0.0).norm(dim=-1)
     return sizes.median().item()
