@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bsde_rl.checks.machine import faster_device, limited_threads, memory_limit
+from bsde_rl.checks.machine import faster_device, keep_freed_memory, limited_threads, memory_limit
 from bsde_rl.checks.prepare import bind, check, moved
 from bsde_rl.equations import rebuild
 from bsde_rl.errors import MOST_STEPS, InputError, OutOfTime, require_count, require_number
@@ -108,6 +108,7 @@ def solve(
     file = _checkpoint_file(checkpoint) if checkpoint else None
     job = Job(problem, int(steps), wanted, int(seed), history, optimizer or model.optimizer, region, file, initial)
 
+    keep_freed_memory()
     with limited_threads(problem) if model.small_operations else nullcontext():
         threads = torch.get_num_threads()
         try:

@@ -30,11 +30,10 @@ class History:
     observer: Observer | None = None
     time_limit: float = math.inf
     events: list[Event] = field(default_factory=list)
-    began: float = field(default_factory=perf_counter)
 
     def __post_init__(self) -> None:
-        self._deadline, self._heard = self.began + self.time_limit, self.began
-        self._armed = True
+        self.began = self._heard = perf_counter()
+        self._deadline, self._armed = self.began + self.time_limit, True
 
     @property
     def seconds(self) -> float:

@@ -72,7 +72,7 @@ def test_bad_settings(options, message):
 @pytest.mark.parametrize("phase", ["training", "estimating"])
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, phase):
     monkeypatch.setattr(solver, "_CHECKPOINT_FROM", 0.0)
-    options = {"tolerance": 2e-4, "model": ActorCritic(iterations=60), "checkpoint": tmp_path / "new" / "state"}
+    options = {"tolerance": 1e-3, "model": ActorCritic(iterations=20), "checkpoint": tmp_path / "new" / "state"}
     unbroken = solve(LinearQuadratic(dim=2), **options)
     stop = [event for event in unbroken.history if event.phase == phase][-1]
     seen = []

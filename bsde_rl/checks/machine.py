@@ -18,6 +18,7 @@ from bsde_rl.paths.rollout import simulate
 from bsde_rl.problem.problem import Problem
 
 _CPU = torch.device("cpu")
+_LARGEST_KEPT_BLOCK = 31 * 2**20  # bytes: glibc learns from blocks of up to 32 MiB
 _THREADS_FROM = 400  # dimensions. Below, more threads gain nothing, and spinning ones slow a busy machine many times.
 # Numbers in one batch of training. Below, a CPU ends each operation in about the time that a GPU takes to start one.
 _GPU_FROM = 2**19
@@ -33,6 +34,14 @@ def limited_threads(problem: Problem) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands freed memory back unless it has seen a larger block freed, and each batch then faults it in again.
+
+    That costs a fifth of the sampling time. The block is never touched, so it takes no memory itself.
+    """
+    torch.empty(_LARGEST_KEPT_BLOCK, dtype=torch.uint8)
 
 
 def named_device(name: str) -> torch.device:

@@ -101,9 +101,7 @@ def make_grid(
         columns = [_insert(column, breakpoints) for column in times.T.cpu().numpy()]
         most = max(map(len, columns))
         times = torch.from_numpy(np.stack([_lengthen(column, most) for column in columns], 1)).to(problem.device)
-    return Grid(
-        times, index.new_tensor([*sorted(set(problem.breakpoints) - set(problem.bends)), problem.horizon]), grading
-    )
+    return Grid(times, index.new_tensor([*problem.jump_times, problem.horizon]), grading)
 
 
 def _insert(times: NDArray[np.float64], breakpoints: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_OPERATION = 1.8e-6  # to start one
+_OPERATION = 2.6e-6  # to start one
 _NUMBER = 2.5e-10  # to write one, with its arithmetic
 _PRODUCT = 2.5e-11  # one multiplication and addition in a product of matrices
 _PRODUCTS = ("matmul", "mm", "bmm", "addmm", "baddbmm", "linear", "einsum", "solve", "cdist")

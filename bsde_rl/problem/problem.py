@@ -85,7 +85,8 @@ class Problem:
         self.constants = MatchConstants(self.dtype, self.x0.device)
         self.steps_exactly = not self.discretization.euler and has_exact_step(self.equation)
         self.drifts = defines(self.equation, "drift")
-        edges = torch.tensor([0, *self.breakpoints, self.horizon], dtype=torch.float64, device=self.device)
+        self.jump_times = sorted(set(self.breakpoints) - set(self.bends))
+        edges = torch.tensor([0, *self.jump_times, self.horizon], dtype=torch.float64, device=self.device)
         self._pieces = edges[1:-1], edges[:-1] + _INSIDE * self.horizon, edges[1:] - _INSIDE * self.horizon
 
     def precise(self) -> "Problem":
@@ -115,17 +116,17 @@ class Problem:
         """These arguments with one row for each of the points x."""
         if x.ndim == 2:
             return [item.to(self.dtype) for item in arguments]
-        return [
-            (item.to(self.dtype)[:, None].expand(x.shape[:2]).contiguous() if item.ndim == 1 else item).flatten(0, 1)
-            for item in arguments
-        ]
+        return [self._by_point(item, x) if item.ndim == 1 else item.flatten(0, 1) for item in arguments]
+
+    def _by_point(self, by_group: Tensor, x: Tensor) -> Tensor:
+        return by_group.view(-1, 1).expand(x.shape[:2]).to(self.dtype, copy=True).view(-1)
 
     def _apply(self, name: str, function: Callable[..., Any], x: Tensor, *arguments: Tensor) -> Tensor:
         result: Tensor = self.run(name, function, *self.flatten(x, *arguments)).to(self.dtype)
         return result.reshape(*x.shape[:-1], *result.shape[1:])
 
     def _inside(self, t: Tensor) -> Tensor:
-        """A step that starts on a breakpoint must see what follows it, whether the user wrote < or <=."""
+        """A step that starts on a jump must see what follows it, whether the user wrote < or <=."""
         if not self.breakpoints:
             return t
         breakpoints, first, last = self._pieces

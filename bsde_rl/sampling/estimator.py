@@ -51,9 +51,9 @@ class Estimator:
         error = sum(term.bound for term in self.terms)
         return error if math.isfinite(error + self.value) else math.inf
 
-    def survey(self, coarsest: int, most_work: float) -> None:
+    def survey(self, base: int, most_work: float) -> None:
         ladder = self.ladder
-        ladder.start(coarsest)
+        ladder.start(base)
         # Two grids are left for the bias to ask for.
         while len(ladder.levels) < MOST_GRIDS - 2 and (
             ladder.resolving_steps > ladder.levels[-1].steps or not math.isfinite(ladder.bias())
@@ -96,7 +96,8 @@ class Estimator:
         """The work that sampling is expected to need still."""
         if math.isinf(self.error):
             return math.inf
-        return self.ladder.work_left(self.sampling.plan(self.target, sum(term.lasting for term in self.terms)))
+        others = sum(term.expected(self.target) for term in self.terms)
+        return self.ladder.work_left(self.sampling.plan(self.target, others))
 
     def improve(self, least_work: float, most_work: float) -> bool:
         """False when there is nothing useful left to do."""

@@ -32,6 +32,7 @@ class Sample(NamedTuple):
 class Sampler(Protocol):
     """Whatever gives samples whose mean tends to the value as the steps grow."""
 
+    coarsest: int  # steps; every other grid doubles them
     rows: int  # at once
     first_rows: int  # before a variance is believed
     variation: float  # by how much u varies along paths
@@ -91,8 +92,10 @@ class Multilevel:
         self._sample(level := Level(steps, coupled), self.sampler.first_rows)
         return level
 
-    def start(self, coarsest: int) -> None:
-        self.levels = [self._begun(coarsest * factor, factor > 1) for factor in (1, 2, 4)]
+    def start(self, base: int) -> None:
+        """Two differences above the base. One below it, if the sampler has that grid, can confirm their order."""
+        factors = (1, 2, 4) if self.sampler.coarsest < base else (2, 4)
+        self.levels = [self._begun(base, False), *(self._begun(base * factor, True) for factor in factors)]
         self._choose_base()
 
     def refine(self) -> None:
@@ -124,15 +127,20 @@ class Multilevel:
         """The finest step in use, relative to the last difference's."""
         return min(1.0, self.levels[-1].steps / base)
 
-    def _weights(self, base: int) -> list[float]:
-        """Of each difference. The last two also cancel the two terms of the bias."""
-        weights, share = [float(level.steps > base) for level in self.levels[1:]], self._bias_share(base)
+    def _extrapolation(self, base: int) -> tuple[float, float]:
+        """The weights of the last two differences that cancel the two terms of the bias."""
+        of_before, of_last, share = 0.0, 0.0, self._bias_share(base)
         for order, other in (self.orders, self.orders[::-1]):
             # This order's part of the last difference is (before - 2^other last) / (2^order - 2^other).
             rest = share**order / (2**order - 1) / (2**order - 2**other)
-            weights[-1] -= 2**other * rest
-            weights[-2] += rest
-        return weights
+            of_before, of_last = of_before + rest, of_last - 2**other * rest
+        return of_before, of_last
+
+    def _weights(self, base: int) -> list[float]:
+        """Of each difference."""
+        *earlier, before, last = (float(level.steps > base) for level in self.levels[1:])
+        of_before, of_last = self._extrapolation(base)
+        return [*earlier, before + of_before, last + of_last]
 
     def _choose_base(self) -> None:
         """Take the base that needs least work. A grid too coarse to be stable drops out here."""
@@ -175,21 +183,26 @@ class Multilevel:
         return self._smooth_bias(doubt) if self.orders == SMOOTH else self._slow_bias(doubt)
 
     def _slow_bias(self, doubt: float) -> float:
-        """The term in dt was the last to be cancelled, and stands as the bound. It covers any faster order too.
+        """The term in dt was the last to be cancelled, and stands as the bound.
 
-        Where differences shrink more slowly than at order one half, the rest of their geometric series is added.
+        The bias may instead be one other power of dt, whose differences form a geometric series. What extrapolation
+        would then miss counts as far as that term stands clear of noise.
         """
-        (before, last), root = self.levels[-2:], math.sqrt(2)
-        first_order = (before.tally.mean - root * last.tally.mean) / (2 - root)
+        (before, last), root, base = self.levels[-2:], math.sqrt(2), self.levels[0].steps
+        first_order = abs(before.tally.mean - root * last.tally.mean) / (2 - root)
         noise = math.sqrt(before.variance_of_mean + 2 * last.variance_of_mean) / (2 - root)
-        slower = 0.0
-        if first_order * last.tally.mean < 0 < before.tally.mean * last.tally.mean:
-            ratio = min(last.tally.mean / before.tally.mean, SLOWEST_SLOW_RATIO)
-            clear = max(1 - (SIGNIFICANT + doubt / 2) * noise / abs(first_order), 0.0)
-            slower = clear * abs(last.tally.mean) * (ratio / (1 - ratio) - 1 / (root - 1))
-        share = self._bias_share(self.levels[0].steps)
         unsure = UNSURE_ORDER * (abs(last.tally.mean) - doubt * last.variance_of_mean**0.5)
-        return (max(abs(first_order) - doubt * noise, unsure, 0.0) + slower) * (2 * share**0.5 - share)
+        share = self._bias_share(base)
+        on_the_base = 2 * share**0.5 - share
+        bound = max(first_order - doubt * noise, unsure, 0.0) * on_the_base
+        clear = first_order - (SIGNIFICANT + doubt / 2) * noise
+        if clear <= 0:
+            return bound
+        ratio = min(max(last.tally.mean / before.tally.mean, 0.0), SLOWEST_SLOW_RATIO) if before.tally.mean else 0.0
+        series = last.tally.mean * ratio / (1 - ratio) * share ** -math.log2(ratio) if ratio else 0.0
+        of_before, of_last = self._extrapolation(base)
+        missed = abs(series - of_before * before.tally.mean - of_last * last.tally.mean)
+        return bound + clear * max(missed / first_order - on_the_base, 0.0)
 
     def _smooth_bias(self, doubt: float) -> float:
         """At first order each difference is half of the one before. A third of the departure from that is the last

@@ -68,6 +68,10 @@ class ErrorTerm(ABC):
         """The part of the bound that more samples are unlikely to remove."""
         return self.floor
 
+    def expected(self, target: float) -> float:
+        """What the bound is likely to be in the end."""
+        return self.lasting
+
     @property
     def work(self) -> float:
         """Done by the term itself, apart from the grids."""
@@ -135,12 +139,17 @@ class Discretisation(ErrorTerm):
     def lasting(self) -> float:
         return self.ladder.bias(doubt=SIGNIFICANT)
 
+    def expected(self, target: float) -> float:
+        return min(self.lasting, BIAS_SHARE * target)
+
     def offer(self, outlook: Outlook) -> Offer | None:
         ladder, clear = self.ladder, self.lasting
         if len(ladder.levels) >= MOST_GRIDS or ladder.refinement_work >= outlook.work_left:
             return None
         others = outlook.lasting - clear
-        too_large = clear > max(BIAS_SHARE * outlook.goal - others, NEGLIGIBLE * outlook.goal)
+        allowed = max(BIAS_SHARE * outlook.goal - others, NEGLIGIBLE * outlook.goal)
+        # Once sampling is nearly done, a finer grid is cheaper than the paths that would make the bias stand clear.
+        too_large = (self.bound if outlook.sampling < outlook.target < outlook.error else clear) > allowed
         worth_polishing = outlook.met and clear > 0.3 * outlook.sampling and outlook.work < outlook.least_work / 2
         last_hope = outlook.beyond_sampling and self.bound > _MINOR * outlook.error
         return Offer(ladder.refinement_work, ladder.refine) if too_large or worth_polishing or last_hope else None

@@ -30,7 +30,7 @@ def prepared(equation):
 
 
 def picard(equation, tolerance=1e-2, budget=3.0, seed=0, history=None):
-    problem = prepared(equation) if hasattr(equation, "driver") else equation
+    problem = prepared(equation) if hasattr(equation, "reference") else equation
     return estimate_by_picard(problem, Tolerance(tolerance), budget, Noise(problem.device, seed), history or History())
 
 

@@ -35,10 +35,11 @@ def test_a_slow_ladder_cancels_orders_one_half_and_one(half, first, base):
     assert noiseless(lambda n: 3 + half / n**0.5 + first / n, base, [8, 16, 32], SLOW).value == pytest.approx(3)
 
 
-@given(st.floats(0.25, 4), st.sampled_from([4, 32, 128]))
-def test_its_bound_holds_at_any_order_from_one_quarter_up(order, base):
-    ladder = noiseless(lambda n: 3 + n**-order, base, [8, 16, 32], SLOW)
-    assert abs(ladder.value - 3) <= ladder.bias() + 1e-12
+@pytest.mark.parametrize("base", [4, 32, 64, 128, 1024])
+def test_its_bound_holds_at_any_order_from_one_quarter_up(base):
+    for order in torch.linspace(0.25, 4, 151).tolist():
+        ladder = noiseless(lambda n, order=order: 3 + n**-order, base, [8, 16, 32], SLOW)
+        assert abs(ladder.value - 3) <= ladder.bias() + 1e-12, order
 
 
 @given(st.integers(0, 99), st.floats(-1e9, 1e9), st.integers(1, 7))

@@ -27,7 +27,7 @@ def _blow_up_time(problem: Problem, t: float, x: Tensor, noise: Noise) -> float 
         if gone.double().mean() > 0.5:
             return problem.equation.own_time(paths.grid.times[step]).item()
         dt = paths.grid.dt[step].to(y)
-        y = torch.where(gone, y, y + driver * dt / (1 - (growth * dt).clamp(max=0)))
+        y = torch.where(gone, y, y + driver * torch.where(growth == 0, dt, (growth * dt).expm1() / growth))
     return None
 
 

@@ -27,6 +27,7 @@ from bsde_rl.sampling.terms import Rounding
 
 _LADDER, _REMAINDER, _SCOUTS, _RAYS, _ROUNDING, _PLAIN = range(6)
 _COARSER = 5  # than training's grid: the third grid of the ladder is then about as fine as that
+_FEWEST_TO_CONFIRM = 4  # steps of a grid that can say something of the order
 _CHEAP_SCOUTS = 32  # dimensions, up to which scouts get training's grid rather than one half as fine
 _HOPELESS = 30  # times the work so far: with so much sampling ahead, more training is wanted whatever the remainder
 _OUTCLASSED = 5.0  # times the work of plain paths: more than a further stage is likely to save
@@ -61,20 +62,18 @@ class Correction(Estimator):
     outclassed = False  # plain paths are so much cheaper that more training will not pay
 
     def __init__(self, critic: Critic, question: Question, kind: DriverKind, rays: Rays, noise: Noise) -> None:
-        self.question, self.kind, self.plain, self.rays, self._noise = (
-            question,
-            kind,
-            isinstance(critic, NoCritic),
-            rays,
-            noise,
-        )
+        self.question, self.kind, self.rays, self._noise = question, kind, rays, noise
+        self.plain = isinstance(critic, NoCritic)
         t, x, problem = question.t, question.x, critic.problem
         grid = make_grid(problem, max(2, question.steps // (1 if problem.size <= _CHEAP_SCOUTS else 2)), t)
         self.findings = send_scouts(
             critic, grid, x, rays, kind.linear, question.tolerance.target, noise.branch(_SCOUTS)
         )
         mixture = self.findings.mixture if self.plain else self.findings.modes
-        self.sampler = NewtonSampler(critic, t, x, max(2, round(question.steps / _COARSER)), mixture, self.plain)
+        self._base = max(2, round(question.steps / _COARSER))
+        halves = self._base >= 2 * _FEWEST_TO_CONFIRM and self._base % 2 == 0 and not problem.breakpoints
+        coarsest = self._base // 2 if halves else self._base
+        self.sampler = NewtonSampler(critic, t, x, coarsest, mixture, self.plain)
         ladder = Multilevel(self.sampler, noise.branch(_LADDER), SLOW if problem.irregular else SMOOTH)
         self.remainder = Remainder(self.sampler, ladder, question.steps, kind, noise.branch(_REMAINDER))
         rounding = Rounding(ladder, problem.dtype, _leverage(critic, question, noise.branch(_ROUNDING)))
@@ -97,7 +96,7 @@ class Correction(Estimator):
 
     def first_look(self, most_work: float) -> "Correction":
         """Enough to tell whether the critic is good enough. Returns this correction, or a rival that is cheaper."""
-        self.survey(self.sampler.coarsest, most_work)
+        self.survey(self._base, most_work)
         while (
             self._critic_in_doubt()
             and self.remainder.tally.count < MOST_POINTS / 16

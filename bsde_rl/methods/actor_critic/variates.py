@@ -64,6 +64,7 @@ class HermiteVariates(nn.Module):
         bounded = (hidden * (1 / _GATE_BOUND)).tanh().flatten(0, 1)
         gates = torch.addmm(self.gate_bias[:, None], self.gates, bounded.T, alpha=_GATE_BOUND)
         higher = (torch.cat([fixed, learned]) * gates[1:]).sum(0).view_as(length) * (_GAIN * size * value_scale)
+        higher = higher * (length > 0)  # where no noise acts, they would only add some
         return first_order, higher, gates[0].view_as(length), unit, excess
 
 
