@@ -156,7 +156,7 @@ SLOW: dict[str, Callable[[], Formula]] = {
     ),
     "far_call": lambda: stepped_call(0.05, [], [0.2], strike=180),
     "wild_call": lambda: stepped_call(0.03, [], [0.8], horizon=10),
-    "digital": lambda: Formula(
+    "short_digital": lambda: Formula(
         [100.0], 0.08, answer=0.488718, diffuse=lambda t, x, dw: 0.2 * x * dw, terminal=lambda x: x[:, 0] > 100
     ),
     "thirty_kinks": lambda: Formula(

@@ -14,6 +14,7 @@ from bsde_rl.problem.cost import Cost
 from bsde_rl.problem.region import Box
 
 MIXED, POLICY_ONLY = 3, 4  # one path in four stays uncontrolled if it can, since users ask about those too
+BETTER, WORSE = 0.7, 1.5  # times the loss of the stage before, beyond its noise
 _SMALLEST_BATCH = 16
 _GROWTH = 3  # of the iterations, for a region's first stage, and at most for a stage that is to make sampling cheaper
 _MOST_GROWTH, _MOST_REGION_GROWTH = 4.5, 8.0  # beyond these a forecast is too rough
@@ -46,6 +47,7 @@ class Stage:
     extrapolated: bool
     breakpoints: int = 0  # each adds a step
     setbacks: int = 0  # stages that set out from this one and came out worse
+    settled: bool = False  # starting again on the policy's latest paths has stopped helping
     summed: bool = False  # the network has a table of functions of each coordinate
 
     @property
@@ -168,6 +170,7 @@ def _wanted(stage: Stage, evidence: Evidence) -> Stage:
         steered=stage.steered or MIXED * evidence.steers,
         extrapolated=stage.extrapolated,
         breakpoints=stage.breakpoints,
+        settled=stage.settled,
         summed=stage.summed,
     )
 

@@ -10,7 +10,15 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from bsde_rl.checks.driver import DriverKind
-from bsde_rl.margins import JUMP_LATER_TERMS, MOST_LATER_TERMS, QUANTILE, REMAINDER_GRID, SMALL_REMAINDER, UNCANCELLED
+from bsde_rl.margins import (
+    JUMP_LATER_TERMS,
+    MOST_LATER_TERMS,
+    QUANTILE,
+    REMAINDER_GRID,
+    SAMPLING_SHARE,
+    SMALL_REMAINDER,
+    UNCANCELLED,
+)
 from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.local import LATEST, nudged
 from bsde_rl.methods.actor_critic.newton import Walker
@@ -21,7 +29,7 @@ from bsde_rl.paths.grid import make_grid
 from bsde_rl.sampling.estimate import scale_of
 from bsde_rl.sampling.multilevel import Multilevel
 from bsde_rl.sampling.tally import Tally
-from bsde_rl.sampling.terms import NEGLIGIBLE, ErrorTerm, Offer, Outlook
+from bsde_rl.sampling.terms import BIAS_SHARE, NEGLIGIBLE, ErrorTerm, Offer, Outlook
 
 _POINTS = 64  # in one sample
 MOST_POINTS = 4096
@@ -233,6 +241,8 @@ class Remainder(ErrorTerm):
         noise, allowed = QUANTILE * self.standard_error, NEGLIGIBLE * max(outlook.goal, outlook.error / 2)
         if noise <= allowed or self.tally.count >= MOST_POINTS:
             return None
+        if self.bound < BIAS_SHARE * outlook.goal and outlook.sampling > SAMPLING_SHARE * outlook.target:
+            return None  # it is within its share, and sampling is not
         return Offer(self.spent * ((noise / allowed) ** 2 - 1) if allowed else math.inf, self.sample)
 
     def state(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from bsde_rl.methods.actor_critic import ActorCritic, planner
 from bsde_rl.methods.actor_critic.causes import cause_of_failure
 from bsde_rl.methods.actor_critic.checkpoint import Checkpoint
 from bsde_rl.methods.actor_critic.critic import Critic
-from bsde_rl.methods.actor_critic.planner import POLICY_ONLY, Evidence, Stage
+from bsde_rl.methods.actor_critic.planner import BETTER, POLICY_ONLY, WORSE, Evidence, Stage
 from bsde_rl.methods.actor_critic.policies import training_policy
 from bsde_rl.methods.actor_critic.stages import Candidate, FirstStageDiverged, Trainer
 from bsde_rl.methods.actor_critic.surface import Refining, Surface
@@ -24,7 +24,6 @@ _FOOTPRINT = 5
 _LEAST_SAMPLING = 0.7  # beside the work of a first stage: so little time buys accuracy well inside the tolerance
 _REMAINDER_SHARE = 0.6  # of the target: beyond it, too little is left for sampling
 _FAR_OFF = 30  # times the error that the network may have
-_BETTER, _WORSE = 0.7, 1.5  # times the loss of the stage before, beyond its noise
 _MOST_FUTILE = 2
 _CHECKPOINT_FROM = 2.0  # work below which starting again is as good as resuming
 # What a region aims for while this share of the budget is unspent, in tolerances: by default 0.07%, 4% and 1.6%.
@@ -100,10 +99,10 @@ class _Run:
             return best
         progress.stalled = not candidate.correction.sampling_work() < best.correction.sampling_work() / 2
         finite_error = math.isfinite(candidate.correction.error)
-        improved = finite_error and (candidate.loss < _BETTER * best.loss or afresh)
+        improved = finite_error and (candidate.loss < BETTER * best.loss or afresh)
         progress.futile = 0 if improved or self._shortfall(candidate) < _FAR_OFF else progress.futile + 1
         broken = not finite_error and math.isfinite(best.correction.error)
-        if broken or (not afresh and candidate.loss > _WORSE * best.loss and not best.correction.findings.modes):
+        if broken or (not afresh and candidate.loss > WORSE * best.loss and not best.correction.findings.modes):
             best.stage = replace(best.stage, setbacks=best.stage.setbacks + 1)
             best, candidate = candidate, best
         self.trainer.work += best.correction.work

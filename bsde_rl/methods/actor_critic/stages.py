@@ -14,7 +14,7 @@ from bsde_rl.methods.actor_critic.local import spot_check
 from bsde_rl.methods.actor_critic.loss import return_losses
 from bsde_rl.methods.actor_critic.own_critic import FunctionCritic, ModuleCritic
 from bsde_rl.methods.actor_critic.pilot import Pilot, fly_pilot, pilot_under_policy
-from bsde_rl.methods.actor_critic.planner import POLICY_ONLY, Stage
+from bsde_rl.methods.actor_critic.planner import BETTER, POLICY_ONLY, Stage
 from bsde_rl.methods.actor_critic.surface import Surface
 from bsde_rl.methods.actor_critic.warm_start import fit_level, level_table, warm_start
 from bsde_rl.methods.job import Job
@@ -178,7 +178,7 @@ class Trainer:
         """The candidate of this stage, and whether it started afresh, on paths that the best critic never saw."""
         findings, job, moved = best.correction.findings, self.job, None
         explore = None if best.correction.kind.linear else findings.modes
-        if falls_short and job.region is None and (stage.steered or explore):
+        if falls_short and job.region is None and not stage.settled and (stage.steered or explore):
             # A network that has moved once is mended where it is: a second find is more likely its own fault.
             far = explore if findings.strategy > best.correction.target and stage.steered != POLICY_ONLY else None
             moved = pilot_under_policy(best.critic, self.pilot, stage.steps, far, job.noise(_PILOT, stage.index))
@@ -190,4 +190,7 @@ class Trainer:
         stage = planner.restart_stage(self.model, best.stage, stage)
         critic = self._new_critic(stage, moved)
         self._warm_start(stage, critic, best.critic, explore)  # the best critic only steers the paths
-        return self._look(stage, critic, self._train(stage, critic, best.critic, explore), budget), True
+        loss = self._train(stage, critic, best.critic, explore)
+        futile = loss * critic.scales.value_scale.item() > BETTER * best.loss
+        stage = replace(stage, settled=futile and best.stage.steered == POLICY_ONLY)
+        return self._look(stage, critic, loss, budget), True
