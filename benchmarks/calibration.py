@@ -6,34 +6,48 @@ import statistics
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarks.cases import CASES
-from benchmarks.families import FAMILIES, draw
+from benchmarks.families import FAMILIES, Dice
+from benchmarks.fresh_families import FRESH_FAMILIES
 from benchmarks.harness import OUTPUTS, percent, publish, root_mean_square
-from bsde_rl import solve
+from benchmarks.rough_families import ROUGH_FAMILIES
+from bsde_rl import Equation, solve
 from bsde_rl.analysis.references import references
 from bsde_rl.files.atomic import write_json
+from bsde_rl.runs.inputs import own_code
 from bsde_rl.runs.plots import log_scale, panels
 
 FOLDER = OUTPUTS / "calibration"
 FIRST_SEED = 2000  # tuning used lower seeds
+# Random families, fixed cases, and how many draws of each family.
+KINDS = {"fresh": (FRESH_FAMILIES, {}, 13), "tuned": (FAMILIES | ROUGH_FAMILIES, CASES, 4)}
+EVERY_FAMILY = FAMILIES | ROUGH_FAMILIES | FRESH_FAMILIES
+
+
+def measure(equation: Equation, **options: Any) -> dict:
+    """The miss and the interval are relative to the truth."""
+    solution, truth = solve(equation, **options), references(equation)[0]
+    heard = [0, *(event.seconds for event in solution.history), solution.seconds]
+    record = {"status": solution.status, "seconds": solution.seconds, "miss": None, "interval": None}
+    if solution.value is not None:
+        scale = abs(truth) or 1.0
+        record |= {"miss": (solution.value - truth) / scale, "interval": solution.error / scale}
+    return record | {"work": solution.diagnostics.work, "silence": float(np.diff(heard).max())}
 
 
 def run(name: str, seed: int) -> dict:
-    """One solve, kept on disk so that the study resumes."""
-    path = FOLDER / "runs" / f"{name}-{seed}.json"
+    """One solve, kept on disk so that the study resumes while the code is unchanged."""
+    path = FOLDER / own_code()[:8] / f"{name}-{seed}.json"
     if not path.exists():
         torch.set_num_threads(1)
-        equation = draw(name, seed) if name in FAMILIES else CASES[name]()
-        solution, truth = solve(equation, seed=seed), references(equation)[0]
-        record = {"name": name, "status": solution.status, "seconds": solution.seconds, "miss": None, "interval": None}
-        if solution.value is not None:
-            scale = abs(truth) or 1.0
-            record |= {"miss": (solution.value - truth) / scale, "interval": solution.error / scale}
-        write_json(path, record)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        equation = EVERY_FAMILY[name](Dice(seed, name)) if name in EVERY_FAMILY else CASES[name]()
+        write_json(path, {"name": name} | measure(equation, seed=seed))
     return json.loads(path.read_text())
 
 
@@ -74,18 +88,19 @@ def plot(path: Path, runs: list[dict]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=13, help="of each random family")
+    parser.add_argument("kinds", choices=KINDS)
+    parser.add_argument("--draws", type=int, help="of each random family")
     parser.add_argument("--workers", type=int, default=1, help="more than one makes the times less exact")
     options = parser.parse_args()
-    (FOLDER / "runs").mkdir(parents=True, exist_ok=True)
-    jobs = [(name, FIRST_SEED) for name in CASES]
-    jobs += [(name, FIRST_SEED + index) for index in range(options.draws) for name in FAMILIES]
+    (families, cases, draws), name = KINDS[options.kinds], f"calibration_{options.kinds}"
+    jobs = [(family, FIRST_SEED + index) for index in range(options.draws or draws) for family in families]
+    jobs += [(case, FIRST_SEED) for case in cases]
     with ProcessPoolExecutor(options.workers, get_context("spawn")) as pool:
         runs = list(pool.map(run, *zip(*jobs, strict=True)))
-    groups = {name: [run for run in runs if run["name"] == name] for name in FAMILIES}
-    groups |= {"fixed cases": [run for run in runs if run["name"] in CASES], "all": runs}
-    plot(FOLDER / "calibration.png", runs)
-    publish(FOLDER / "calibration", [summary(label, members) for label, members in groups.items()])
+    groups = {family: [run for run in runs if run["name"] == family] for family in families}
+    groups |= {"fixed cases": [run for run in runs if run["name"] in cases], "all": runs}
+    plot(FOLDER / f"{name}.png", runs)
+    publish(FOLDER / name, [summary(label, members) for label, members in groups.items() if members])
 
 
 if __name__ == "__main__":

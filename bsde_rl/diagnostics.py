@@ -23,5 +23,6 @@ class Diagnostics:
     losses: dict[str, float] = field(default_factory=dict)  # the published models' held-out losses
     region_accuracy: RegionAccuracy | None = None
     seconds: float = 0.0
+    work: float | None = None  # what the tuned model used of its budget
     threads: int | None = None
     history: list[Event] = field(default_factory=list, repr=False)

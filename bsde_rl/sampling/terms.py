@@ -15,7 +15,11 @@ MOST_GRIDS = 9
 NEGLIGIBLE = 0.15  # of the goal: a part this small is left alone
 BIAS_SHARE = 0.35  # of the goal, for all biases together; the rest is for sampling
 _MINOR = 0.25  # of the error: shrinking a part below this share changes little
-_ROUND = 8.0  # the most work between two looks at the error, and so between two checkpoints
+_ROUND, _SHORT_ROUND = 8.0, 0.5  # the most work between two looks at the error, and what is always allowed
+_LEAST_ROUND, _MOST_GROWTH = 0.1, 3  # of the work so far: less would change little, and more rests on rough variances
+_LEAST_GROWTH, _SHARPENING = 1.15, 1.6  # of a level's paths, when the plan asks for little but the error is too large
+_ANYWAY = 0.15  # of the least work, which is done in any case: a smaller round is mostly overhead
+_POLISHED_BIAS = 0.3  # of the sampling error, down to which spare work goes to finer grids
 
 
 class Outlook(NamedTuple):
@@ -107,6 +111,15 @@ class Sampling(ErrorTerm):
         room = max(target - lasting, target / 3)
         return self.ladder.plan(min(0.9 * room, 0.95 * SAMPLING_SHARE * target) / QUANTILE)
 
+    def _a_little_more(self, outlook: Outlook) -> Plan:
+        """The bound on the bias is noisy too, and the last two differences are what sharpen it."""
+        ladder = self.ladder
+        extra = ladder.levels[-2:] if ladder.bias() > self.bound / 2 else []
+        return [
+            (level, max(paths, (_SHARPENING if level in extra else _LEAST_GROWTH) * level.plain.count))
+            for level, paths in ladder.plan_for_work(_ANYWAY * outlook.least_work)
+        ]
+
     def offer(self, outlook: Outlook) -> Offer | None:
         ladder = self.ladder
         if outlook.met:
@@ -115,11 +128,9 @@ class Sampling(ErrorTerm):
         if outlook.beyond_sampling:
             return None
         plan = self.plan(outlook.target, outlook.lasting)
-        if not 0.1 * outlook.work < ladder.work_left(plan) < math.inf:
-            # The bound on the bias is noisy too, and the last two differences are what sharpen it.
-            extra = ladder.levels[-2:] if ladder.bias() > self.bound / 2 else []
-            plan = [(level, (1.6 if level in extra else 1.15) * level.plain.count) for level, _ in plan]
-        most = min(outlook.work_left, _ROUND, max(3 * outlook.work, 0.5))
+        if not _LEAST_ROUND * outlook.work < ladder.work_left(plan) < math.inf:
+            plan = self._a_little_more(outlook)
+        most = min(outlook.work_left, _ROUND, max(_MOST_GROWTH * outlook.work, _SHORT_ROUND))
         return Offer(math.inf, lambda: ladder.follow(plan, most))  # last, since the others change its plan
 
 
@@ -150,7 +161,9 @@ class Discretisation(ErrorTerm):
         allowed = max(BIAS_SHARE * outlook.goal - others, NEGLIGIBLE * outlook.goal)
         # Once sampling is nearly done, a finer grid is cheaper than the paths that would make the bias stand clear.
         too_large = (self.bound if outlook.sampling < outlook.target < outlook.error else clear) > allowed
-        worth_polishing = outlook.met and clear > 0.3 * outlook.sampling and outlook.work < outlook.least_work / 2
+        worth_polishing = (
+            outlook.met and clear > _POLISHED_BIAS * outlook.sampling and outlook.work < outlook.least_work / 2
+        )
         last_hope = outlook.beyond_sampling and self.bound > _MINOR * outlook.error
         return Offer(ladder.refinement_work, ladder.refine) if too_large or worth_polishing or last_hope else None
 

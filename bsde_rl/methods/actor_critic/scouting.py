@@ -31,6 +31,7 @@ _PLAIN_PATHS = 128
 _ROUNDING = 64  # units in the last place
 _NEGLIGIBLE = 2e-3  # of the target
 _PLAIN_SHARE = 0.5
+_WORTH_A_MIXTURE = 8  # times the variance of plain paths: a mixture doubles that, and adds noise between grids
 _PART_WIDTH = 2.3  # of reach: about what one normal covers
 _LEAST_PART = 0.03  # of the mass on its side of a ray
 
@@ -138,13 +139,15 @@ class _Scouts:
 
 
 def _worth_sampling(cells: _Cells, strategy: Tensor, variance: float, target: float) -> Tensor:
-    """The cells on those sides that carry more variance than plain paths show, or a strategy, and that matter."""
+    """The cells on those sides that carry far more variance than plain paths show, or a strategy, and that matter."""
 
     def by_side(numbers: Tensor) -> Tensor:
         return torch.zeros(int(cells.side.max()) + 1).to(numbers).index_add_(0, cells.side, numbers)
 
     second, order = by_side(cells.mass * cells.excess.abs()).sort()
-    minor = (second.cumsum(0) <= variance) | (by_side(cells.mass)[order].cumsum(0) <= _NEGLIGIBLE * target)
+    minor = (second.cumsum(0) <= _WORTH_A_MIXTURE * variance) | (
+        by_side(cells.mass)[order].cumsum(0) <= _NEGLIGIBLE * target
+    )
     return (~minor[order.argsort()] | (by_side(strategy) > _NEGLIGIBLE * target))[cells.side]
 
 

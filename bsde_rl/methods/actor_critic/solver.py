@@ -166,6 +166,7 @@ class _Run:
             network_value=finite(critic.start_value()),
             parameters=sum(weight.numel() for weight in critic.parameters()),
             region_accuracy=accuracy,
+            work=self.trainer.work,
         )
 
     def _diverged(self, divergence: FirstStageDiverged) -> Solution:
@@ -189,6 +190,7 @@ class _Run:
         self.job.history.lift_limit()
         self._save(best, finished=True)
         estimate = self._verdict(best)
+        self.trainer.work += best.correction.work
         return self._solution(cut_short(estimate) if late else estimate, best.stage, best.critic, best.accuracy)
 
 
