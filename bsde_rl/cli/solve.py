@@ -32,21 +32,21 @@ Usage:
   bsde-solve -m pde=hjb N=10,20,40 seed=0,1,2        (a sweep, with tables and plots)
 
 Main keys:
-  pde              hjb, allen_cahn, burgers, reaction_diffusion, quadratic_gradients,
-                   pricing_option, default_risk, barenblatt, linear_quadratic, basket, custom
-  model            actor_critic (tuned, with an error bar), picard (a second opinion),
-                   actor_critic_paper, dbsde, custom
-  tolerance        wanted half-width of the 95% interval, relative to the value
+  pde                 hjb, allen_cahn, burgers, reaction_diffusion, quadratic_gradients,
+                      pricing_option, default_risk, barenblatt, linear_quadratic, basket, custom
+  model               actor_critic (tuned, with an error bar), picard (a second opinion),
+                      actor_critic_paper, dbsde, custom
+  tolerance           wanted half-width of the 95% interval, relative to the value
   absolute_tolerance  the same in the value's own units; either one will do
-  time_limit       seconds, after which the best interval so far is returned
-  d, N             dimension, and time steps in training; each equation brings its own
-  seed             the same seed gives the same result
-  device           auto, cpu or cuda
-  region.lower     with region.upper: train once for every start in this box
-  optimizer        soap, adam or sgd; each model brings its own
-  discretization   graded, uniform or euler; each model brings its own
-  launcher         for sweeps: joblib (this machine's cores) or slurm
-  hydra.run.dir    the run's folder; naming it again resumes (hydra.sweep.dir for a sweep)
+  time_limit          seconds, after which the best interval so far is returned
+  d, N                dimension, and time steps in training; each equation brings its own
+  seed                the same seed gives the same result
+  device              auto, cpu or cuda
+  region.lower        with region.upper: train once for every start in this box
+  optimizer           soap, adam or sgd; each model brings its own
+  discretization      graded, uniform or euler; each model brings its own
+  launcher            for sweeps: joblib (this machine's cores) or slurm
+  hydra.run.dir       the run's folder; naming it again resumes (hydra.sweep.dir for a sweep)
 
 The exit code is 0 when the status is ok, 1 when it is inaccurate or failed, and 2 for bad input.
 

@@ -1,0 +1,46 @@
+"""Problems that are rough in time, in space or in their tails, against right answers."""
+
+import pytest
+
+from benchmarks.calibration import EVERY_FAMILY, measure
+from benchmarks.families import Dice
+from benchmarks.harness import root_mean_square
+from benchmarks.rough_cases import MISLEADING, SLOW
+from bsde_rl import ActorCritic, solve
+from tests.accuracy.judging import assert_actor_learned, assert_solved
+
+SEED = 7
+# These take from 20 s to minutes at the default tolerance, which `make benchmark-rough` measures.
+COARSER = {"ball": 2e-2, "jump_in_z": 5e-3, "rare_source": 2e-2, "far_strategy": 1e-2, "heston": 4e-3}
+HEDGED = ("moving_rate", "moving_volatility", "loud_day", "coupons", "five_volatilities", "heston", "short_digital")
+
+
+@pytest.mark.parametrize("name", MISLEADING | SLOW)
+def test_rough_cases(name):
+    equation, tolerance = (MISLEADING | SLOW)[name](), COARSER.get(name, 1e-3)
+    solution = solve(equation, seed=SEED, tolerance=tolerance)
+    assert_solved(solution, equation.reference(), equation.uncertainty, tolerance)
+    if name in HEDGED:
+        assert_actor_learned(solution, 0.05)
+
+
+@pytest.mark.parametrize("name", ["ball", "jump_in_z", "rare_source", "far_strategy"])
+def test_an_inaccurate_run_keeps_its_promise(name):
+    equation = MISLEADING[name]()
+    solution = solve(equation, seed=SEED, model=ActorCritic(budget=2))
+    assert solution.status != "ok"
+    assert solution.value is None or abs(solution.value - equation.reference()) <= solution.error
+
+
+@pytest.mark.parametrize(
+    "names", [("term_structure", "stopped", "tail_loss"), ("entropic_kink", "ambiguity", "corridor")], ids=str
+)
+def test_coverage(names):
+    """At 95%, three misses or more in 15 have a chance of 4%."""
+    options = {"tolerance": 1e-2, "model": ActorCritic(iterations=50)}
+    runs = [measure(EVERY_FAMILY[name](Dice(seed, name)), seed=seed, **options) for name in names for seed in range(5)]
+    misses = [abs(run["miss"]) / run["interval"] for run in runs]
+    assert all(run["status"] == "ok" for run in runs)
+    assert sum(miss > 1 for miss in misses) <= 2
+    assert max(misses) < 2
+    assert root_mean_square(misses) > 0.15, "the intervals are far wider than the errors"
