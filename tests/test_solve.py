@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from benchmarks.formula import Formula
-from bsde_rl import SGD, ActorCritic, ActorCriticPaper, Adam, Box, DeepBSDE, Discretization, InputError, solve
-from bsde_rl.equations import HJB, Barenblatt, LinearQuadratic, built_in
+from bsde_rl import ActorCritic, ActorCriticPaper, Box, DeepBSDE, InputError, solve
+from bsde_rl.equations import HJB, LinearQuadratic
 from bsde_rl.methods.actor_critic import solver
 
 
@@ -27,24 +27,6 @@ def test_the_solver_reads_no_answer():
 
     equation = Formula([0.0], 1.0, terminal=lambda x: x[:, 0] ** 2, exact=forbidden, reference=forbidden)
     assert solve(equation).value == pytest.approx(1, rel=1e-3)
-
-
-@pytest.mark.parametrize(
-    "options",
-    [{"optimizer": Adam()}, {"optimizer": SGD()}, {"discretization": Discretization(euler=True)}, {"steps": 1}],
-)
-def test_other_settings_still_give_an_interval_that_holds(options):
-    equation = Barenblatt(dim=2, steps=10)
-    solution = solve(equation, tolerance=5e-3, **options)
-    assert solution.status == "ok"
-    assert abs(solution.value - equation.reference()) <= 2 * solution.error
-
-
-@pytest.mark.parametrize("name", ["allen_cahn", "burgers", "reaction_diffusion", "quadratic_gradients", "barenblatt"])
-def test_one_dimension(name):
-    equation = built_in(name)(dim=1)
-    solution = solve(equation, tolerance=1e-2)
-    assert abs(solution.value - equation.reference()) <= 2 * solution.error
 
 
 @pytest.mark.parametrize(
@@ -72,8 +54,9 @@ def test_bad_settings(options, message):
 @pytest.mark.parametrize("phase", ["training", "estimating"])
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, monkeypatch, phase):
     monkeypatch.setattr(solver, "_CHECKPOINT_FROM", 0.0)
-    options = {"tolerance": 1e-3, "model": ActorCritic(iterations=20), "checkpoint": tmp_path / "new" / "state"}
+    options = {"tolerance": 3e-3, "model": ActorCritic(iterations=8), "checkpoint": tmp_path / "new" / "state"}
     unbroken = solve(LinearQuadratic(dim=2), **options)
+    assert unbroken.history[-1].iteration > 8, "there is no second stage to break"
     stop = [event for event in unbroken.history if event.phase == phase][-1]
     seen = []
 

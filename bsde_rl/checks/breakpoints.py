@@ -99,10 +99,12 @@ def find_breakpoints(signal: Signal, horizon: float, points: int) -> tuple[Array
     """
     times = np.linspace(_SHORTEST_PIECE, 1 - _SHORTEST_PIECE, points) * horizon
     values = signal(times)
-    if (values == values[0]).all():
+    moving = (values != values[0]).any(0)
+    if not moving.any():
         return times[:0], times[:0], True
+    values = values[:, moving]
     size = abs(values).mean(0) + np.finfo(float).tiny
-    jumps, heights, continuous = _jumps(signal, times, values, size)
+    jumps, heights, continuous = _jumps(lambda t: signal(t)[:, moving], times, values, size)
     kinks = _kinks(times, continuous, size)
     if len(jumps):  # a slope that changes at a jump needs no second breakpoint
         after = np.searchsorted(jumps, kinks).clip(1, len(jumps))

@@ -23,6 +23,7 @@ _MOST_PATHS, _NUMBERS = 1024, 2**15
 _PAYOFF_DIRECTIONS, _LEAST_SHARE = 4, 0.02  # of g's squared slope
 _EARLY = (0.5, 0.2)  # of the horizon: a source may act only before these times
 _MOST_EARLY_AXES = 100
+_LINE_NUMBERS = 2**19  # in one call of g
 _PARALLEL = 0.99  # a cosine
 
 
@@ -54,6 +55,20 @@ def _distinct(table: Tensor, dt: Tensor, first: int) -> Tensor:
     repeated = ((flat @ flat[:first].T).abs() > _PARALLEL).tril(-1).any(1)
     kept = flat[flat.any(1) & flat.isfinite().all(1) & ~repeated].unflatten(1, (len(dt), -1))
     return (kept.transpose(0, 1) / dt.sqrt()[..., None]).to(table.dtype)
+
+
+def payoff_along(
+    problem: Problem, grid: Grid, x: Tensor, rays: Rays, reaches: tuple[float, float], points: int
+) -> Tensor:
+    """g on each side of each ray, (2 rays, points), between the ends of the two noiseless paths with these reaches."""
+    problem = replace(problem, discretization=replace(problem.discretization, euler=True))
+    directions = rays.table[rays.piece(grid.times[:-1], grid.dt)] * problem.column(grid.dt)
+    signed = x.new_tensor([[-reach for reach in reaches], reaches])
+    increments = (Increment((dw[:, :, None, None] * signed[..., None]).flatten(1, 3)) for dw in directions)
+    *_, last = rollout(problem, grid, x.repeat(1, 4 * len(rays), 1), increments, idle)
+    between = torch.linspace(0, 1, points, device=x.device, dtype=x.dtype)[:, None]
+    lines = last.end.view(-1, 2, problem.dim).split(max(1, _LINE_NUMBERS // (points * problem.dim)))
+    return torch.cat([problem.terminal(torch.lerp(ends[:, :1], ends[:, 1:], between)) for ends in lines])
 
 
 def find_rays(problem: Problem, t: float, x: Tensor, steps: int, early: bool, noise: Noise) -> Rays:

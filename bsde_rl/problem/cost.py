@@ -1,5 +1,6 @@
 """Work is counted rather than timed, so that a seed gives one result. A unit is about a second on one core."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,6 +11,12 @@ _OPERATION = 2.6e-6  # to start one
 _NUMBER = 2.5e-10  # to write one, with its arithmetic
 _PRODUCT = 2.5e-11  # one multiplication and addition in a product of matrices
 _PRODUCTS = ("matmul", "mm", "bmm", "addmm", "baddbmm", "linear", "einsum", "solve", "cdist")
+_CONVERSIONS = ("to", "detach")  # not counted, since how many we make depends on the caller's torch state
+_DEAR = (
+    (50, re.compile(r"linalg_(?!.*norm|vecdot|cross).*|sort|argsort|median|quantile|inverse|det|logdet|matrix_exp")),
+    (12, re.compile(r"special_(?!ndtr$|expit|erf).*|topk|kthvalue|lgamma|digamma|erfinv|searchsorted")),
+    (3, re.compile(r"a?(sin|cos|tan)h?2?|(log|exp|erf|soft|special_).*|sigmoid|silu|gelu|cumsum|cumprod")),
+)
 _ROWS = (8, 16)
 WITH_GRADIENT = 3  # times the work of a function alone
 
@@ -33,6 +40,11 @@ class Cost(NamedTuple):
 FREE = Cost(0.0, 0.0)
 
 
+def _weight(name: str) -> float:
+    """Of each number in the operation of this name, beside one in a sum."""
+    return next((weight for weight, pattern in _DEAR if pattern.fullmatch(name)), 1)
+
+
 class _Counter(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
@@ -43,12 +55,13 @@ class _Counter(TorchFunctionMode):
     ) -> Any:
         result = func(*args, **kwargs or {})
         output = result[0] if isinstance(result, tuple) and result else result
-        if isinstance(output, Tensor):
+        name = getattr(func, "__name__", "").strip("_")
+        if isinstance(output, Tensor) and name not in _CONVERSIONS:
             self.work += _OPERATION
             inputs = [item for item in args if isinstance(item, Tensor)]
             if output._base is None:  # a view costs nothing more
-                self.work += _NUMBER * max(item.numel() for item in (output, *inputs[:1]))
-            name = getattr(func, "__name__", "").strip("_")
+                numbers = max(item.numel() for item in (output, *inputs[:1]))
+                self.work += _NUMBER * numbers * _weight(name)
             if name in _PRODUCTS and len(inputs) > 1:
                 # An (n, k) by (k, m) product has n k m terms: the root of the product of the three sizes.
                 left, right = inputs[:2] if name == "linear" else inputs[-2:]

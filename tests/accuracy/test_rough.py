@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.calibration import EVERY_FAMILY, measure
 from benchmarks.families import Dice
+from benchmarks.formula import Formula
 from benchmarks.harness import root_mean_square
 from benchmarks.rough_cases import MISLEADING, SLOW
 from bsde_rl import ActorCritic, solve
@@ -22,6 +23,13 @@ def test_rough_cases(name):
     assert_solved(solution, equation.reference(), equation.uncertainty, tolerance)
     if name in HEDGED:
         assert_actor_learned(solution, 0.05)
+
+
+def test_a_narrow_rare_loss_along_one_of_many_axes():
+    def terminal(x):
+        return 1 + 0.001 * x.sum(1) + 3000 * (x[:, 7] > 4.3) * (x[:, 7] < 4.6)
+
+    assert_solved(solve(Formula([0.0] * 100, 1.0, terminal=terminal), seed=SEED), 1.019282)
 
 
 @pytest.mark.parametrize("name", ["ball", "jump_in_z", "rare_source", "far_strategy"])

@@ -98,3 +98,23 @@ def test_a_jump_in_forward_time_is_mirrored():
 def test_picard_refuses_what_its_grids_would_step_over():
     with pytest.raises(InputError, match=r"cannot follow the jump or bump in time at t = 0\.4"):
         solve(sourced(lambda t: ((t > 0.4) & (t < 0.401)) * 1e3), model=Picard())
+
+
+def masked(t, x, y, z):
+    paid, within = torch.zeros_like(y), (t >= 0.5) & (t < 0.5 + DAY)
+    paid[within] = (x[within, 7] > 4).to(y)
+    return paid
+
+
+@pytest.mark.parametrize(
+    "driver",
+    [
+        lambda t, x, y, z: ((t >= 0.5) & (t < 0.5 + DAY)) * (x[:, 3] > 3),
+        lambda t, x, y, z: (x[:, 3] > 2) * (x[:, 3] < 2.1) * (t >= 0.5) * (t < 0.5 + DAY),
+        lambda t, x, y, z: torch.where((t - 0.5 - DAY / 2).abs() < DAY / 2, (x.amin(1) > 0) * y, 0.0),
+        masked,
+    ],
+)
+def test_a_date_that_matters_only_in_a_few_states_is_found(driver):
+    equation = Formula([0.0] * 20, 1.0, driver=driver, terminal=lambda x: x[:, 0])
+    assert prepare(equation, Discretization()).breakpoints == pytest.approx([0.5, 0.5 + DAY], abs=1e-9)

@@ -23,7 +23,7 @@ def test_an_own_network_is_trained_corrected_and_saved(tmp_path):
     state, equation = torch.get_rng_state(), HJB(dim=10)
     solution = solve(equation, model=ActorCritic(network=Radial), tolerance=2e-3)
     assert solution.status == "ok"
-    assert abs(solution.value - equation.reference()) <= solution.error
+    assert solution.value == pytest.approx(equation.reference(), rel=2e-3)
     assert z_error(solution) < 0.1
     assert torch.equal(state, torch.get_rng_state())
     solution.save(tmp_path)

@@ -16,6 +16,7 @@ from bsde_rl.methods.picard.estimate import estimate_by_picard
 from bsde_rl.methods.picard.functions import Functions, Meter
 from bsde_rl.methods.picard.iterates import Iterates, LinearPart
 from bsde_rl.noise import Noise
+from bsde_rl.problem.problem import Structure
 from bsde_rl.sampling.estimate import Tolerance
 from bsde_rl.settings import Discretization
 
@@ -112,7 +113,7 @@ def test_a_seed_gives_one_result_whatever_the_shortcuts():
     problem, state = prepared(equation), torch.get_rng_state()
     first = picard(problem)
     vars(equation).update(exact_step=forbidden, exact=forbidden, reference=forbidden)
-    flipped = replace(problem, diagonal=False, additive=True, separable=False)
+    flipped = replace(problem, structure=Structure(additive=True))
     assert picard(flipped) == first
     assert picard(problem, seed=1).value != first.value
     assert torch.equal(torch.get_rng_state(), state)

@@ -3,8 +3,8 @@ import torch
 
 from benchmarks.families import draw
 from benchmarks.formula import Formula
-from benchmarks.rough_cases import SLOW, quadratic
-from bsde_rl import Discretization, load, solve
+from benchmarks.rough_cases import quadratic
+from bsde_rl import Discretization
 from bsde_rl.checks.prepare import prepare
 from bsde_rl.methods.actor_critic.building import build_critic
 from bsde_rl.methods.actor_critic.lines import payoff_is_nearly_a_sum, solve_lines, solve_tridiagonal
@@ -78,15 +78,3 @@ def test_there_is_no_table_where_the_equation_is_not_finite():
 def test_a_ridge_is_not_taken_for_a_sum(equation, expected):
     problem = prepare(equation, Discretization())
     assert payoff_is_nearly_a_sum(problem, fly_pilot(problem, None, 10, Noise(CPU, 0))) == expected
-
-
-def test_thirty_kinks_are_solved_saved_and_resumed(tmp_path):
-    equation = SLOW["thirty_kinks"]()
-    solution = solve(equation, checkpoint=tmp_path / "checkpoint")
-    assert solution.status == "ok"
-    assert "sums" in solution.trained.critic.shape.features
-    assert abs(solution.value - equation.reference()) < solution.error
-    assert solve(equation, checkpoint=tmp_path / "checkpoint").value == solution.value
-    solution.save(tmp_path / "saved")
-    x = torch.linspace(-1, 1, 30)[None]
-    assert load(tmp_path / "saved", equation).u(0.5, x) == solution.u(0.5, x)

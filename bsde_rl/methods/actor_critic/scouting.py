@@ -7,7 +7,7 @@ Newton correction is as small as any path's. One that stands out marks a cell of
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -19,14 +19,17 @@ from bsde_rl.margins import FIRST_REACH, LAST_REACH, LAST_REACH_IF_CONSTANT, LAS
 from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.newton import walk
 from bsde_rl.noise import Noise
-from bsde_rl.paths.grid import Grid
+from bsde_rl.paths.grid import Grid, make_grid
 from bsde_rl.paths.proposal import Mixture, Rays, along_rays
+from bsde_rl.paths.rays import payoff_along
 from bsde_rl.paths.rollout import rows_at_once
 from bsde_rl.sampling.terms import ErrorTerm
 
 _NUMBERS = 2**18  # in one step of all scouts together, unless that leaves a ray too few cells
 _FEWEST_CELLS, _MOST_CELLS = 4, 128
 _CLOSER_CELLS = 32  # in the second look, at rays on which something stood out
+_MOST_SPIKY = 8  # sides of rays that get the most cells, because g has a spike there
+_SPIKE_NUMBERS, _SPIKE_STEPS = 2**22, 4  # in all points at which g is searched for one, and of the paths to them
 _PLAIN_PATHS = 128
 _ROUNDING = 64  # units in the last place
 _NEGLIGIBLE = 2e-3  # of the target
@@ -46,6 +49,9 @@ class _Cells(NamedTuple):
 
     def select(self, kept: Tensor) -> "_Cells":
         return _Cells(*(column[kept] for column in self))
+
+    def join(self, other: "_Cells") -> "_Cells":
+        return _Cells(*map(torch.cat, zip(self, other, strict=True)))
 
     @property
     def side(self) -> Tensor:
@@ -104,6 +110,8 @@ class _Scouts:
 
     def _values(self, ray: Tensor, reach: Tensor) -> Tensor:
         problem, values = self.critic.problem, []
+        if not len(ray):
+            return reach
         for rays, reaches in zip(ray.split(rows_at_once(problem)), reach.split(rows_at_once(problem)), strict=True):
             values.append(torch.full_like(reaches, math.nan))
             increments = along_rays(problem, self.grid, self.rays, rays[None], reaches[None], self.noise)
@@ -120,6 +128,23 @@ class _Scouts:
         departure = (self._values(ray, reach) - self.usual).nan_to_num(0.0, 0.0, 0.0)
         excess = departure.sign() * (departure.abs() - STANDS_OUT * self.noise_level - self.rounding).clamp(min=0)
         return _Cells(ray, reach, -ndtr(-edges).diff().repeat(len(sides)), excess).select(excess != 0)
+
+    def spiky_sides(self, cells: int, last: float) -> Tensor:
+        """Those on which g, which is cheap, has the largest spikes between the places of this many scouts."""
+        problem, within = self.critic.problem, math.ceil(_MOST_CELLS / cells)
+        if within == 1:
+            return self.x.new_zeros(0, dtype=torch.long)
+        within = max(_FEWEST_CELLS, min(within, _SPIKE_NUMBERS // (2 * len(self.rays) * cells * problem.dim)))
+        coarse = make_grid(replace(problem, breakpoints=()), _SPIKE_STEPS, self.grid.times[0])
+        try:
+            payoff = payoff_along(problem, coarse, self.x, self.rays, (FIRST_REACH, last), cells * within + 1)
+        except InputError:  # so far out, the user's functions need not be defined
+            return self.x.new_zeros(0, dtype=torch.long)
+        by_cell = payoff.unfold(1, within + 1, within)
+        least, most = by_cell[..., ::within].aminmax(dim=-1)
+        height = torch.maximum(by_cell.amax(-1) - most, least - by_cell.amin(-1)).nan_to_num(0.0, 0.0, 0.0).amax(1)
+        height, sides = height.topk(min(_MOST_SPIKY, len(height)))
+        return sides[height > STANDS_OUT * self.noise_level + self.rounding]
 
     def strategy(self, cells: _Cells) -> Tensor:
         """What each cell adds beyond the second order, which the remainder measures.
@@ -174,8 +199,10 @@ def send_scouts(
     last = LAST_REACH if linear else LAST_REACH_IF_STEERED
     rows = _NUMBERS // (critic.problem.size + 64)
     count = min(_MOST_CELLS, max(_FEWEST_CELLS, rows // len(sides)))
-    cells = scouts.look(sides, count, last)
-    if not len(cells.ray) and scouts.noise_level <= scouts.rounding:
+    spiky = scouts.spiky_sides(count, last)
+    cells = scouts.look(sides[~torch.isin(sides, spiky)], count, last)
+    close = scouts.look(spiky, _MOST_CELLS, last)
+    if not len(cells.ray) + len(close.ray) and scouts.noise_level <= scouts.rounding:
         cells = scouts.look(sides, count, last := LAST_REACH_IF_CONSTANT)
 
     def judge(cells: _Cells) -> tuple[Tensor, Tensor]:
@@ -184,13 +211,14 @@ def send_scouts(
         strategy = torch.zeros_like(cells.mass) if linear else scouts.strategy(cells)
         return strategy, _worth_sampling(cells, strategy, scouts.noise_level**2, target_of(scouts.usual))
 
-    strategy, chosen = judge(cells)
+    chosen = judge(cells)[1]
     if chosen.any() and count < _CLOSER_CELLS:
         # The finer cells include the first look's scouts' places, so a narrow find is not lost.
         marked = cells.side[chosen].unique()
         finer = count * max(2, min(_CLOSER_CELLS, 4 * rows // len(marked)) // count)
-        cells = _Cells(*map(torch.cat, zip(cells.select(~chosen), scouts.look(marked, finer, last), strict=True)))
-        strategy, chosen = judge(cells)
+        cells = cells.select(~chosen).join(scouts.look(marked, finer, last))
+    cells = cells.join(close)
+    strategy, chosen = judge(cells)
     mixture = _mixture(rays, cells.select(chosen), (cells.mass + strategy)[chosen])
     largest = cells.excess.abs().max().item() if len(cells.ray) else 0.0
     return Findings(mixture, cells.select(~chosen), min(strategy.sum().item(), largest), scouts.work)

@@ -166,7 +166,8 @@ class Trainer:
     def _summed(self, best: Candidate, stage: Stage, moved: Pilot | None, budget: float) -> Candidate | None:
         """A table is tried once, if u may be nearly a sum. One that was kept is made again when the policy moves."""
         if best.stage.summed:
-            return moved and self._from_table(best, replace(stage, steered=POLICY_ONLY), moved, math.inf, budget)
+            stage = replace(stage, steered=POLICY_ONLY)
+            return None if moved is None else self._from_table(best, stage, moved, math.inf, budget)
         if best.stage.index or best.stage.setbacks or self.model.network is not None or self.job.region is not None:
             return None
         affordable = table_work(best.critic, stage.steps) < _TABLE_SHARE * budget
