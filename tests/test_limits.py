@@ -76,11 +76,17 @@ def test_the_budget_counts_the_users_functions():
 
     cheap, costly = (Formula([0.0], 1.0, terminal=lambda x: x[:, 0], **methods) for methods in ({}, {"driver": dear}))
     assert prepare(costly, GRADED).walking_cost.per_row > 300 * prepare(cheap, GRADED).walking_cost.per_row
-    iterations = [
-        solve(equation, model=ActorCritic(budget=1), tolerance=0.5).history[-1].iteration
-        for equation in (cheap, costly)
-    ]
-    assert iterations[0] > 10 * iterations[1]
+
+    def planned(equation):
+        def stop(event):
+            if event.phase == "training":
+                raise KeyboardInterrupt(event.planned)
+
+        with pytest.raises(KeyboardInterrupt) as stopped:
+            solve(equation, model=ActorCritic(budget=1), observer=stop)
+        return stopped.value.args[0]
+
+    assert planned(cheap) > 10 * planned(costly)
 
 
 def test_a_budget_that_is_given_is_not_raised_by_a_tight_tolerance():
