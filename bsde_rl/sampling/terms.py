@@ -158,9 +158,7 @@ class Discretisation(ErrorTerm):
         if len(ladder.levels) >= MOST_GRIDS or ladder.refinement_work >= outlook.work_left:
             return None
         others = outlook.lasting - clear
-        allowed = max(BIAS_SHARE * outlook.goal - others, NEGLIGIBLE * outlook.goal)
-        # Once sampling is nearly done, a finer grid is cheaper than the paths that would make the bias stand clear.
-        too_large = (self.bound if outlook.sampling < outlook.target < outlook.error else clear) > allowed
+        too_large = clear > max(BIAS_SHARE * outlook.goal - others, NEGLIGIBLE * outlook.goal)
         worth_polishing = (
             outlook.met and clear > _POLISHED_BIAS * outlook.sampling and outlook.work < outlook.least_work / 2
         )

@@ -11,6 +11,7 @@ from bsde_rl import ActorCritic, DeepBSDE, solve
 from bsde_rl.analysis.references import references
 from bsde_rl.analysis.z_error import z_error
 from bsde_rl.equations import HJB, LinearQuadratic, built_in
+from bsde_rl.methods.actor_critic import stages
 from tests.accuracy.judging import assert_actor_learned, assert_benchmark, assert_solved
 
 SEED = 7
@@ -100,7 +101,8 @@ def test_an_event_that_no_plain_path_meets_is_measured(edge, chance):
     assert_solved(solution, chance, tolerance=1e-2)
 
 
-def test_with_the_actor_frozen_at_zero_the_error_bar_says_so():
+def test_with_the_actor_frozen_at_zero_the_error_bar_says_so(monkeypatch):
+    monkeypatch.setattr(stages, "payoff_is_nearly_a_sum", lambda *_: False)  # a table needs no learning rate
     solution = solve(HJB(dim=10), seed=SEED, model=ActorCritic(learning_rate=1e-12, budget=3))
     assert z_error(solution) == pytest.approx(1)
     assert solution.status == "inaccurate"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.special import ndtr
+from torch.special import log_ndtr
 
 from bsde_rl.errors import InputError
 from bsde_rl.margins import FIRST_REACH, LAST_REACH, LAST_REACH_IF_CONSTANT, LAST_REACH_IF_STEERED, STANDS_OUT, UNSEEN
@@ -127,7 +127,8 @@ class _Scouts:
         ray, reach = (sides // 2).repeat_interleave(cells), ((sides % 2 * 2 - 1)[:, None] * edges[1:]).flatten()
         departure = (self._values(ray, reach) - self.usual).nan_to_num(0.0, 0.0, 0.0)
         excess = departure.sign() * (departure.abs() - STANDS_OUT * self.noise_level - self.rounding).clamp(min=0)
-        return _Cells(ray, reach, -ndtr(-edges).diff().repeat(len(sides)), excess).select(excess != 0)
+        beyond = log_ndtr(-edges).exp()  # torch's ndtr is zero from 8.3 on
+        return _Cells(ray, reach, -beyond.diff().repeat(len(sides)), excess).select(excess != 0)
 
     def spiky_sides(self, cells: int, last: float) -> Tensor:
         """Those on which g, which is cheap, has the largest spikes between the places of this many scouts."""

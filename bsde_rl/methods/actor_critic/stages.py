@@ -171,7 +171,8 @@ class Trainer:
         if best.stage.index or best.stage.setbacks or self.model.network is not None or self.job.region is not None:
             return None
         affordable = table_work(best.critic, stage.steps) < _TABLE_SHARE * budget
-        if not (affordable and payoff_is_nearly_a_sum(self.job.problem, self.pilot)):
+        # A table goes on straight beyond its ends, which is where heavy tails have their variance.
+        if self.pilot.heavy_tails or not (affordable and payoff_is_nearly_a_sum(self.job.problem, self.pilot)):
             return None
         return self._from_table(best, stage, self.pilot, best.loss, budget)
 
