@@ -17,7 +17,8 @@ from bsde_rl.paths.increments import Increment, draw
 from bsde_rl.problem.cost import Cost
 from bsde_rl.problem.problem import Problem
 
-_BRIDGE, _NUMBER = Cost(8e-5, 8e-9), 2e-9  # of a step, and of each number in a row
+_BRIDGE, _NUMBER, _PART = Cost(8e-5, 8e-9), 2e-9, 1e-8  # of a step, and of each number and each part in a row
+_RAYS_A_NUMBER = 100  # whose products with the noise cost as much as one more pass over it
 _TINY = 1e-30
 _EDGE = 1e-12  # keeps quantiles finite
 
@@ -86,7 +87,8 @@ class Mixture:
         return part, (1 - (ends[part] - uniform) / self.share[part]).clamp(_EDGE, 1 - _EDGE)
 
     def cost(self, problem: Problem) -> Cost:
-        return _BRIDGE.plus(Cost(0.0, _NUMBER * (problem.noise_dim * (1 + len(self.rays) / 100) + 2 * len(self.share))))
+        numbers = problem.noise_dim * (1 + len(self.rays) / _RAYS_A_NUMBER)
+        return _BRIDGE.plus(Cost(0.0, _NUMBER * numbers + _PART * len(self.share)))
 
     def drift(self, t: Tensor, dt: Tensor, uniform: Tensor) -> Tensor:
         """Of the noise, for paths of shape (groups, rows)."""

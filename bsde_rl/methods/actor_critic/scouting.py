@@ -16,7 +16,7 @@ from torch.special import log_ndtr
 
 from bsde_rl.errors import InputError
 from bsde_rl.margins import FIRST_REACH, LAST_REACH, LAST_REACH_IF_CONSTANT, LAST_REACH_IF_STEERED, STANDS_OUT, UNSEEN
-from bsde_rl.methods.actor_critic.critic import Critic
+from bsde_rl.methods.actor_critic.critic import Critic, NoCritic
 from bsde_rl.methods.actor_critic.newton import walk
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import Grid, make_grid
@@ -35,6 +35,7 @@ _ROUNDING = 64  # units in the last place
 _NEGLIGIBLE = 2e-3  # of the target
 _PLAIN_SHARE = 0.5
 _WORTH_A_MIXTURE = 8  # times the variance of plain paths: a mixture doubles that, and adds noise between grids
+_WORTH_IN_STRATA = 0.01  # with no critic, strata remove nearly all variance but that of the tails
 _PART_WIDTH = 2.3  # of reach: about what one normal covers
 _LEAST_PART = 0.03  # of the mass on its side of a ray
 
@@ -165,15 +166,13 @@ class _Scouts:
 
 
 def _worth_sampling(cells: _Cells, strategy: Tensor, variance: float, target: float) -> Tensor:
-    """The cells on those sides that carry far more variance than plain paths show, or a strategy, and that matter."""
+    """The cells on those sides that carry more than this variance, or a strategy, and that matter."""
 
     def by_side(numbers: Tensor) -> Tensor:
         return torch.zeros(int(cells.side.max()) + 1).to(numbers).index_add_(0, cells.side, numbers)
 
     second, order = by_side(cells.mass * cells.excess.abs()).sort()
-    minor = (second.cumsum(0) <= _WORTH_A_MIXTURE * variance) | (
-        by_side(cells.mass)[order].cumsum(0) <= _NEGLIGIBLE * target
-    )
+    minor = (second.cumsum(0) <= variance) | (by_side(cells.mass)[order].cumsum(0) <= _NEGLIGIBLE * target)
     return (~minor[order.argsort()] | (by_side(strategy) > _NEGLIGIBLE * target))[cells.side]
 
 
@@ -206,11 +205,13 @@ def send_scouts(
     if not len(cells.ray) + len(close.ray) and scouts.noise_level <= scouts.rounding:
         cells = scouts.look(sides, count, last := LAST_REACH_IF_CONSTANT)
 
+    worth = _WORTH_IN_STRATA if isinstance(critic, NoCritic) else _WORTH_A_MIXTURE
+
     def judge(cells: _Cells) -> tuple[Tensor, Tensor]:
         if not len(cells.ray):
             return cells.mass, cells.ray.bool()
         strategy = torch.zeros_like(cells.mass) if linear else scouts.strategy(cells)
-        return strategy, _worth_sampling(cells, strategy, scouts.noise_level**2, target_of(scouts.usual))
+        return strategy, _worth_sampling(cells, strategy, worth * scouts.noise_level**2, target_of(scouts.usual))
 
     chosen = judge(cells)[1]
     if chosen.any() and count < _CLOSER_CELLS:
