@@ -23,10 +23,12 @@ SIGNIFICANT = 2  # standard errors that a difference must stand clear of noise
 
 # The network's remainder.
 SMALL_REMAINDER = 0.005  # of the value, or of the variation of u if that is less: below it, later terms are negligible
+SMALL_ENTROPY = 0.008  # beyond it the best policy may go where ours rarely does, and later terms matter too
 MOST_LATER_TERMS = 3.0  # times the remainder. At lam = 40, one Newton step saw a fifth of the gap on `hjb`.
 UNCANCELLED = 2.0  # times the remainder's variance over the variation of u: the next term, if this one cancels
 JUMP_LATER_TERMS = 2.0  # times the remainder, where the driver jumps: Newton's method then converges only linearly
 REMAINDER_GRID = 1.5  # times training's steps, or the part of the network's error that is the grid's would not show
+GRID_BOUND_REMAINDER = 5e-4  # of the variation of u: a larger one is measured again on a grid twice as fine
 NUDGE = 0.15  # of the typical move over the time left: slopes are differences over it, with a bias of its square
 
 # Rare events. A reach is in standard deviations of the noise along a ray.

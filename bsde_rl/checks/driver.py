@@ -22,6 +22,7 @@ class DriverKind(NamedTuple):
     linear: bool  # in y and z, so that one Newton step is exact from any critic
     jumps: bool  # in y or z, which no slope shows
     has_source: bool  # it depends on x
+    curvature: float  # in z, typically: lam for the driver -lam |z|^2 / 2
 
 
 def _is_linear(problem: Problem, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> bool:
@@ -52,4 +53,8 @@ def driver_kind(
         points = x.repeat_interleave(positions.shape[-1], 1)
         return precise.driver(t, points, between_rows(y, positions), between_rows(z, positions)).view_as(positions)
 
-    return DriverKind(linear, not linear and shape_along(between, y) == Shape.JUMP, has_source)
+    if linear:
+        return DriverKind(True, False, has_source, 0.0)
+    turn = precise.linearise(t, x, y, z).tilt - precise.linearise(t, x, y, torch.zeros_like(z)).tilt
+    curvature = (turn.norm(dim=-1) / z.norm(dim=-1)).nan_to_num(0.0, 0.0).median().item()
+    return DriverKind(False, shape_along(between, y) == Shape.JUMP, has_source, curvature)

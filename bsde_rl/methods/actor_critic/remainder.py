@@ -11,11 +11,13 @@ from torch.nn.functional import normalize
 
 from bsde_rl.checks.driver import DriverKind
 from bsde_rl.margins import (
+    GRID_BOUND_REMAINDER,
     JUMP_LATER_TERMS,
     MOST_LATER_TERMS,
     QUANTILE,
     REMAINDER_GRID,
     SAMPLING_SHARE,
+    SMALL_ENTROPY,
     SMALL_REMAINDER,
     UNCANCELLED,
 )
@@ -207,7 +209,8 @@ class Remainder(ErrorTerm):
             return 0.0
         scale = scale_of(self.ladder.value + self.shift, self.ladder.payoff_size)
         small = SMALL_REMAINDER * min(scale, self.sampler.variation)
-        later = abs(self.shift) * min(MOST_LATER_TERMS, abs(self.shift) / (small or 1.0))
+        entropy = abs(self.shift) * self.kind.curvature  # of the policy's paths, relative to the best policy's
+        later = abs(self.shift) * min(MOST_LATER_TERMS, max(abs(self.shift) / (small or 1.0), entropy / SMALL_ENTROPY))
         if not self.sampler.critic.smooth:  # a poor function's remainder can cancel between places, and they need not
             later += UNCANCELLED * self.tally.variance / self.sampler.variation
         return abs(self.shift) + max(later, JUMP_LATER_TERMS * abs(self.shift) * self.kind.jumps)
@@ -233,7 +236,7 @@ class Remainder(ErrorTerm):
             return
         self.sample()
         # A policy that is far off does more harm on finer grids, where it has more chances to act.
-        if abs(self.shift) - self.standard_error > SMALL_REMAINDER / 2 * self.sampler.variation:
+        if abs(self.shift) - self.standard_error > GRID_BOUND_REMAINDER * self.sampler.variation:
             self.steps *= 2
             self.sample(afresh=True)
 

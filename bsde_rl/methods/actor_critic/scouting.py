@@ -102,34 +102,41 @@ class Findings(ErrorTerm):
 
 
 class _Scouts:
-    def __init__(self, critic: Critic, grid: Grid, x: Tensor, rays: Rays, noise: Noise) -> None:
+    def __init__(self, critic: Critic, grid: Grid, x: Tensor, rays: Rays, linear: bool, noise: Noise) -> None:
         self.critic, self.grid, self.x, self.rays, self.noise, self.work = critic, grid, x, rays, noise, 0.0
+        self.linear = linear
         quantiles = (torch.arange(_PLAIN_PATHS, device=x.device, dtype=torch.float64) + 0.5) / _PLAIN_PATHS
-        values = self._values(torch.zeros_like(quantiles).long(), torch.special.ndtri(quantiles))
+        values = self._values(torch.zeros_like(quantiles).long(), torch.special.ndtri(quantiles))[0]
         self.usual, self.noise_level = values.median().item(), values.std().item()
         self.rounding = _ROUNDING * torch.finfo(x.dtype).eps * abs(self.usual)
 
     def _values(self, ray: Tensor, reach: Tensor) -> Tensor:
-        problem, values = self.critic.problem, []
-        if not len(ray):
-            return reach
-        for rays, reaches in zip(ray.split(rows_at_once(problem)), reach.split(rows_at_once(problem)), strict=True):
-            values.append(torch.full_like(reaches, math.nan))
-            increments = along_rays(problem, self.grid, self.rays, rays[None], reaches[None], self.noise)
+        """Each scout's corrected value, and its return, which is that without the control variates."""
+        problem, values = self.critic.problem, torch.full_like(reach, math.nan).repeat(2, 1)
+        for first in range(0, len(ray), rows_at_once(problem)):
+            batch = slice(first, first + rows_at_once(problem))
+            increments = along_rays(problem, self.grid, self.rays, ray[None, batch], reach[None, batch], self.noise)
             with suppress(InputError):  # so far out, the user's functions need not be defined
-                outcome = walk(self.critic, self.grid, self.x.repeat(1, len(rays), 1), increments)[0]
-                values[-1] = (outcome.critic + outcome.correction)[0]
-            self.work += self.critic.cost(len(rays), self.grid.steps)
-        return torch.cat(values)
+                outcome = walk(self.critic, self.grid, self.x.repeat(1, len(ray[batch]), 1), increments)[0]
+                corrected = outcome.critic + outcome.correction
+                values[:, batch] = torch.cat([corrected, corrected + outcome.variates])
+            self.work += self.critic.cost(len(ray[batch]), self.grid.steps)
+        return values
 
     def look(self, sides: Tensor, cells: int, last: float) -> _Cells:
         """Those cells, on these sides of rays, whose scout stands out."""
         edges = torch.linspace(FIRST_REACH, last, cells + 1, device=sides.device, dtype=torch.float64)
         ray, reach = (sides // 2).repeat_interleave(cells), ((sides % 2 * 2 - 1)[:, None] * edges[1:]).flatten()
-        departure = (self._values(ray, reach) - self.usual).nan_to_num(0.0, 0.0, 0.0)
+        departure, earned = (self._values(ray, reach) - self.usual).nan_to_num(0.0, 0.0, 0.0)
+        if not self.linear:  # far out a policy may run wild, which says nothing of u unless the return bears it out
+            departure = departure.clamp(earned.clamp(max=0), earned.clamp(min=0))
         excess = departure.sign() * (departure.abs() - STANDS_OUT * self.noise_level - self.rounding).clamp(min=0)
         beyond = log_ndtr(-edges).exp()  # torch's ndtr is zero from 8.3 on
-        return _Cells(ray, reach, -beyond.diff().repeat(len(sides)), excess).select(excess != 0)
+        found = _Cells(ray, reach, -beyond.diff().repeat(len(sides)), excess).select(excess != 0)
+        if self.linear or not len(found.ray):
+            return found
+        # A loss that the best policy would avoid costs no more than avoiding it.
+        return found._replace(excess=found.excess / (-self._exponent(found)).clamp(min=1))
 
     def spiky_sides(self, cells: int, last: float) -> Tensor:
         """Those on which g, which is cheap, has the largest spikes between the places of this many scouts."""
@@ -148,11 +155,10 @@ class _Scouts:
         height, sides = height.topk(min(_MOST_SPIKY, len(height)))
         return sides[height > STANDS_OUT * self.noise_level + self.rounding]
 
-    def strategy(self, cells: _Cells) -> Tensor:
-        """What each cell adds beyond the second order, which the remainder measures.
+    def _exponent(self, cells: _Cells) -> Tensor:
+        """Under the driver -lam |z|^2 / 2, a cell's probability counts e^k times, for k = -lam excess.
 
-        Under the driver -lam |z|^2 / 2, a cell's probability counts e^k times, for k = -lam excess. For any driver,
-        lam is taken as its curvature over the z that would earn the excess along the ray.
+        For any driver, lam is taken as its curvature over the z that would earn the excess along the ray.
         """
         problem, t, reach = self.critic.problem, self.grid.times[0], cells.reach
         left, start = problem.horizon - t, self.critic(t, self.x[None, None])
@@ -160,7 +166,11 @@ class _Scouts:
         direction = torch.nn.functional.normalize(self.rays.table.sum(0)[cells.ray], dim=1)
         move = (direction * (cells.excess / reach / left.sqrt())[:, None]).to(z)[None]
         here, there = (problem.linearise(t + left / 2, x, y, slope).tilt for slope in (z, z + move))
-        k = (((there - here) * move).sum(-1)[0] * left * reach.square() / cells.excess).nan_to_num(0.0)
+        return (((there - here) * move).sum(-1)[0] * left * reach.square() / cells.excess).nan_to_num(0.0)
+
+    def strategy(self, cells: _Cells) -> Tensor:
+        """What each cell adds beyond the second order, which the remainder measures."""
+        k = self._exponent(cells)
         beyond = torch.where(k.abs() < 1, k.square() / 6, ((k.clamp(max=700).expm1() - k - k.square() / 2) / k).abs())
         return torch.minimum(cells.mass * torch.where(k < 0, beyond.clamp(max=1), beyond), cells.excess.abs())
 
@@ -195,7 +205,7 @@ def _mixture(rays: Rays, cells: _Cells, weight: Tensor) -> Mixture:
 def send_scouts(
     critic: Critic, grid: Grid, x: Tensor, rays: Rays, linear: bool, target_of: Callable[[float], float], noise: Noise
 ) -> Findings:
-    scouts, sides = _Scouts(critic, grid, x, rays, noise), torch.arange(2 * len(rays), device=x.device)
+    scouts, sides = _Scouts(critic, grid, x, rays, linear, noise), torch.arange(2 * len(rays), device=x.device)
     last = LAST_REACH if linear else LAST_REACH_IF_STEERED
     rows = _NUMBERS // (critic.problem.size + 64)
     count = min(_MOST_CELLS, max(_FEWEST_CELLS, rows // len(sides)))
