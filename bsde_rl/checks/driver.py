@@ -56,5 +56,5 @@ def driver_kind(
     if linear:
         return DriverKind(True, False, has_source, 0.0)
     turn = precise.linearise(t, x, y, z).tilt - precise.linearise(t, x, y, torch.zeros_like(z)).tilt
-    curvature = (turn.norm(dim=-1) / z.norm(dim=-1)).nan_to_num(0.0, 0.0).median().item()
+    curvature = -((turn * z).sum(-1) / z.square().sum(-1)).nan_to_num(0.0, 0.0, 0.0).median().item()
     return DriverKind(False, shape_along(between, y) == Shape.JUMP, has_source, curvature)

@@ -25,8 +25,8 @@ class DefaultRisk(parameters.DefaultRisk, Benchmark, Lognormal):
         return x.amin(-1)
 
     def reference(self) -> float | None:
-        """Good to 0.002: a long run of the tuned model, inside multilevel Picard's interval."""
-        return 57.2925 if self.as_published else None
+        """Good to 0.001: a long run of the tuned model, inside multilevel Picard's interval."""
+        return 57.292 if self.as_published else None
 
     def published_reference(self) -> float | None:
         return 57.300 if self.as_published else None

@@ -5,7 +5,7 @@ from bsde_rl.analysis.z_error import z_error
 from bsde_rl.noise import Noise
 from bsde_rl.paths.rollout import paths_from_x0
 
-_UNCERTAINTY = {"pricing_option": 0.003, "default_risk": 0.002}  # of the references
+_UNCERTAINTY = {"pricing_option": 0.003, "default_risk": 0.001}  # of the references
 
 
 def assert_solved(solution, truth, uncertainty=0.0, tolerance=1e-3):

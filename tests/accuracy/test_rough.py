@@ -3,11 +3,12 @@
 import pytest
 
 from benchmarks.calibration import EVERY_FAMILY, measure
-from benchmarks.families import Dice
+from benchmarks.families import Dice, draw
 from benchmarks.formula import Formula
 from benchmarks.harness import root_mean_square
 from benchmarks.rough_cases import MISLEADING, SLOW
 from bsde_rl import ActorCritic, solve
+from bsde_rl.analysis.references import references
 from tests.accuracy.judging import assert_actor_learned, assert_solved
 
 SEED = 7
@@ -23,6 +24,11 @@ def test_rough_cases(name):
     assert_solved(solution, equation.reference(), equation.uncertainty, tolerance)
     if name in HEDGED:
         assert_actor_learned(solution, 0.05)
+
+
+def test_scouts_whose_policy_runs_wild_are_not_followed():
+    equation = draw("curved_noise", 2002)
+    assert_solved(solve(equation, seed=2002), references(equation)[0])
 
 
 def test_a_narrow_rare_loss_along_one_of_many_axes():

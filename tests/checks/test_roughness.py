@@ -3,7 +3,7 @@ import torch
 
 from benchmarks.formula import Formula
 from bsde_rl import Discretization
-from bsde_rl.checks.driver import DriverKind, driver_kind
+from bsde_rl.checks.driver import driver_kind
 from bsde_rl.checks.prepare import prepare
 
 
@@ -33,15 +33,21 @@ def test_roughness_in_x(methods, slow, irregular, walls):
 @pytest.mark.parametrize(
     ("driver", "kind"),
     [
-        (lambda t, x, y, z: 0 * y, DriverKind(True, False, False)),
-        (lambda t, x, y, z: x[:, 0].sin() * y + z[:, 1] + 1, DriverKind(True, False, True)),
-        (lambda t, x, y, z: -y + (y - 40).relu(), DriverKind(False, False, False)),
-        (lambda t, x, y, z: z.norm(dim=1), DriverKind(False, False, False)),
-        (lambda t, x, y, z: -z.square().sum(1) * (x[:, 0] > 3), DriverKind(False, False, True)),
-        (lambda t, x, y, z: -0.3 * (z[:, 2] > 1.2), DriverKind(False, True, False)),
-        (lambda t, x, y, z: torch.where(y > 1, -0.02, -0.05) * y, DriverKind(False, True, False)),
+        (lambda t, x, y, z: 0 * y, (True, False, False)),
+        (lambda t, x, y, z: x[:, 0].sin() * y + z[:, 1] + 1, (True, False, True)),
+        (lambda t, x, y, z: -y + (y - 40).relu(), (False, False, False)),
+        (lambda t, x, y, z: z.norm(dim=1), (False, False, False)),
+        (lambda t, x, y, z: -z.square().sum(1) * (x[:, 0] > 3), (False, False, True)),
+        (lambda t, x, y, z: -0.3 * (z[:, 2] > 1.2), (False, True, False)),
+        (lambda t, x, y, z: torch.where(y > 1, -0.02, -0.05) * y, (False, True, False)),
     ],
 )
 def test_the_kind_of_driver(driver, kind):
     problem = prepared(driver=driver)
-    assert driver_kind(problem, problem.x0, lambda t, x: (x.sum(-1), torch.ones_like(x)), 1.0) == kind
+    assert driver_kind(problem, problem.x0, lambda t, x: (x.sum(-1), torch.ones_like(x)), 1.0)[:3] == kind
+
+
+def test_the_curvature_of_a_quadratic_driver():
+    problem = prepared(driver=lambda t, x, y, z: y - 20 * z.square().sum(1))
+    kind = driver_kind(problem, problem.x0, lambda t, x: (x.sum(-1), torch.ones_like(x)), 1.0)
+    assert kind.curvature == pytest.approx(40)

@@ -87,7 +87,7 @@ class Correction(Estimator):
     @property
     def critics_error(self) -> float:
         """What only a better critic can remove."""
-        return self.remainder.lasting + self.findings.strategy
+        return self.remainder.lasting + self.findings.bound
 
     def _critic_in_doubt(self) -> bool:
         """Whether noise hides on which side of half the target the remainder lies."""

@@ -209,7 +209,7 @@ class Remainder(ErrorTerm):
             return 0.0
         scale = scale_of(self.ladder.value + self.shift, self.ladder.payoff_size)
         small = SMALL_REMAINDER * min(scale, self.sampler.variation)
-        entropy = abs(self.shift) * self.kind.curvature  # of the policy's paths, relative to the best policy's
+        entropy = abs(self.shift * self.kind.curvature)  # of the policy's paths, relative to the best policy's
         later = abs(self.shift) * min(MOST_LATER_TERMS, max(abs(self.shift) / (small or 1.0), entropy / SMALL_ENTROPY))
         if not self.sampler.critic.smooth:  # a poor function's remainder can cancel between places, and they need not
             later += UNCANCELLED * self.tally.variance / self.sampler.variation

@@ -33,6 +33,7 @@ _SPIKE_NUMBERS, _SPIKE_STEPS = 2**22, 4  # in all points at which g is searched 
 _PLAIN_PATHS = 128
 _ROUNDING = 64  # units in the last place
 _NEGLIGIBLE = 2e-3  # of the target
+_WILD = 2  # times the squared reach: the cost of a tilt twice the noise that it could cancel
 _PLAIN_SHARE = 0.5
 _WORTH_A_MIXTURE = 8  # times the variance of plain paths: a mixture doubles that, and adds noise between grids
 _WORTH_IN_STRATA = 0.01  # with no critic, strata remove nearly all variance but that of the tails
@@ -77,14 +78,15 @@ class Findings(ErrorTerm):
     left_out: _Cells
     strategy: float
     spent: float
+    abandoned: float = 0.0  # the same for the strategy of doing nothing, once training has left it behind
 
     @property
     def bound(self) -> float:
-        return self.strategy
+        return self.strategy + self.abandoned
 
     @property
     def floor(self) -> float:
-        return self.strategy
+        return self.bound
 
     @property
     def work(self) -> float:
@@ -128,15 +130,15 @@ class _Scouts:
         edges = torch.linspace(FIRST_REACH, last, cells + 1, device=sides.device, dtype=torch.float64)
         ray, reach = (sides // 2).repeat_interleave(cells), ((sides % 2 * 2 - 1)[:, None] * edges[1:]).flatten()
         departure, earned = (self._values(ray, reach) - self.usual).nan_to_num(0.0, 0.0, 0.0)
-        if not self.linear:  # far out a policy may run wild, which says nothing of u unless the return bears it out
-            departure = departure.clamp(earned.clamp(max=0), earned.clamp(min=0))
         excess = departure.sign() * (departure.abs() - STANDS_OUT * self.noise_level - self.rounding).clamp(min=0)
         beyond = log_ndtr(-edges).exp()  # torch's ndtr is zero from 8.3 on
         found = _Cells(ray, reach, -beyond.diff().repeat(len(sides)), excess).select(excess != 0)
         if self.linear or not len(found.ray):
             return found
+        # No noise can make up for a return so bad: the policy ran wild, or the best one would keep away.
+        credible = self._exponent(found._replace(excess=earned[excess != 0])) > -_WILD * found.reach.square()
         # A loss that the best policy would avoid costs no more than avoiding it.
-        return found._replace(excess=found.excess / (-self._exponent(found)).clamp(min=1))
+        return found._replace(excess=found.excess / (-self._exponent(found)).clamp(min=1)).select(credible)
 
     def spiky_sides(self, cells: int, last: float) -> Tensor:
         """Those on which g, which is cheap, has the largest spikes between the places of this many scouts."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from bsde_rl.diagnostics import RegionAccuracy
 from bsde_rl.errors import Divergence, InputError
-from bsde_rl.methods.actor_critic import ActorCritic, planner
+from bsde_rl.methods.actor_critic import ActorCritic, abandoned, planner
 from bsde_rl.methods.actor_critic.building import build_critic, wants_forms
 from bsde_rl.methods.actor_critic.correction import Correction, Question, correction_of
 from bsde_rl.methods.actor_critic.critic import Critic
@@ -14,14 +14,15 @@ from bsde_rl.methods.actor_critic.local import spot_check
 from bsde_rl.methods.actor_critic.loss import return_losses
 from bsde_rl.methods.actor_critic.own_critic import FunctionCritic, ModuleCritic
 from bsde_rl.methods.actor_critic.pilot import Pilot, fly_pilot, pilot_under_policy
-from bsde_rl.methods.actor_critic.planner import BETTER, POLICY_ONLY, Stage
+from bsde_rl.methods.actor_critic.planner import BETTER, MIXED, POLICY_ONLY, Stage
 from bsde_rl.methods.actor_critic.surface import Surface
 from bsde_rl.methods.actor_critic.warm_start import fit_level, level_table, warm_start
 from bsde_rl.methods.job import Job
 from bsde_rl.methods.training.loop import rise_and_fall, train
 from bsde_rl.paths.proposal import Mixture
+from bsde_rl.sampling.terms import NEGLIGIBLE
 
-_PILOT, _WEIGHTS, _TRAINING, _ESTIMATE, _SPOTS, _, _WARM_START, _INITIAL, _LINES = range(9)
+_PILOT, _WEIGHTS, _TRAINING, _ESTIMATE, _SPOTS, _, _WARM_START, _INITIAL, _LINES, _ABANDONED = range(10)
 _WARM_START_WORK, _LEVELLING_WORK = 25, 12  # iterations
 _PROMISING = 2.0  # times the best loss, for a table before training, which soon learns a simple coupling
 _TABLE_SHARE = 0.1  # of the budget, at most, for a table that may prove useless
@@ -56,7 +57,12 @@ class Trainer:
 
     def correction(self, stage: Stage, critic: Critic) -> Correction:
         question = Question(0.0, self.problem.x0, stage.finest, self.job.tolerance, self.pilot.hidden_payoff)
-        return correction_of(critic, question, self.job.noise(_ESTIMATE, stage.index))
+        correction = correction_of(critic, question, self.job.noise(_ESTIMATE, stage.index))
+        if stage.steered == POLICY_ONLY or stage.settled:
+            noise, findings = self.job.noise(_ABANDONED, stage.index), correction.findings
+            findings.abandoned = abandoned.abandoned_gain(critic, correction.kind.curvature, stage.finest, noise)
+            findings.spent += critic.cost(abandoned.PATHS, stage.finest)
+        return correction
 
     def _new_critic(self, stage: Stage, pilot: Pilot) -> Critic:
         noise = self.job.noise(_WEIGHTS, stage.index)
@@ -180,6 +186,8 @@ class Trainer:
         """The candidate of this stage, and whether it started afresh, on paths that the best critic never saw."""
         findings, job, moved = best.correction.findings, self.job, None
         explore = None if best.correction.kind.linear else findings.modes
+        if findings.abandoned > NEGLIGIBLE * best.correction.target:
+            stage = replace(stage, steered=MIXED, settled=True)
         if falls_short and job.region is None and not stage.settled and (stage.steered or explore):
             # A network that has moved once is mended where it is: a second find is more likely its own fault.
             far = explore if findings.strategy > best.correction.target and stage.steered != POLICY_ONLY else None
