@@ -23,7 +23,7 @@ from bsde_rl.runs.inputs import own_code
 from bsde_rl.runs.plots import log_scale, panels
 
 FOLDER = OUTPUTS / "calibration"
-FIRST_SEED = 2000  # tuning used lower seeds
+FIRST_SEED = 2000  # the defaults were chosen on lower seeds
 # Random families, fixed cases, and how many draws of each family.
 KINDS = {"fresh": (FRESH_FAMILIES, {}, 13), "tuned": (FAMILIES | ROUGH_FAMILIES, CASES, 3)}
 EVERY_FAMILY = FAMILIES | ROUGH_FAMILIES | FRESH_FAMILIES
