@@ -28,7 +28,7 @@ MOST_LATER_TERMS = 3.0  # times the remainder. At lam = 40, one Newton step saw 
 UNCANCELLED = 2.0  # times the remainder's variance over the variation of u: the next term, if this one cancels
 JUMP_LATER_TERMS = 2.0  # times the remainder, where the driver jumps: Newton's method then converges only linearly
 REMAINDER_GRID = 1.5  # times training's steps, or the part of the network's error that is the grid's would not show
-GRID_BOUND_REMAINDER = 5e-4  # of the variation of u: a larger one is measured again on a grid twice as fine
+GRID_BOUND_ENTROPY = 5e-4  # a remainder with more entropy than this is measured again on a grid twice as fine
 NUDGE = 0.15  # of the typical move over the time left: slopes are differences over it, with a bias of its square
 
 # Rare events. A reach is in standard deviations of the noise along a ray.

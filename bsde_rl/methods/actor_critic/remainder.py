@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from bsde_rl.checks.driver import DriverKind
 from bsde_rl.margins import (
-    GRID_BOUND_REMAINDER,
+    GRID_BOUND_ENTROPY,
     JUMP_LATER_TERMS,
     MOST_LATER_TERMS,
     QUANTILE,
@@ -236,7 +236,11 @@ class Remainder(ErrorTerm):
             return
         self.sample()
         # A policy that is far off does more harm on finer grids, where it has more chances to act.
-        if abs(self.shift) - self.standard_error > GRID_BOUND_REMAINDER * self.sampler.variation:
+        clear = abs(self.shift) - self.standard_error
+        if (
+            clear > SMALL_REMAINDER / 2 * self.sampler.variation
+            or clear * abs(self.kind.curvature) > GRID_BOUND_ENTROPY
+        ):
             self.steps *= 2
             self.sample(afresh=True)
 
