@@ -1,6 +1,7 @@
 """An equation from plain functions, for problems that are generated rather than written."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,9 +20,10 @@ class Formula(Equation):
         *,
         answer: float | None = None,
         uncertainty: float = 0.0,
+        events: Sequence[Any] = (),
         **methods: Function,
     ) -> None:
-        super().__init__(x0, horizon, noise_dim)
+        super().__init__(x0, horizon, noise_dim, events)
         self.answer, self.uncertainty = answer, uncertainty
         vars(self).update(methods)
 

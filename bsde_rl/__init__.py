@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from bsde_rl.analysis.references import check_exact
     from bsde_rl.api import certify, load, solve
     from bsde_rl.problem.equation import Equation
+    from bsde_rl.problem.events import Absorb, Exercise, Jumps, Payment, Reflect, Update
     from bsde_rl.problem.initial_value import InitialValue
     from bsde_rl.problem.region import Box
     from bsde_rl.solution import Solution
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "SGD",
+    "Absorb",
     "ActorCritic",
     "ActorCriticPaper",
     "Adam",
@@ -30,13 +32,18 @@ __all__ = [
     "Discretization",
     "Equation",
     "Estimate",
+    "Exercise",
     "InitialValue",
     "InputError",
+    "Jumps",
     "Method",
     "OutsideTrainingWarning",
+    "Payment",
     "Picard",
+    "Reflect",
     "Soap",
     "Solution",
+    "Update",
     "certify",
     "check_exact",
     "load",
@@ -44,6 +51,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    **dict.fromkeys(("Absorb", "Exercise", "Jumps", "Payment", "Reflect", "Update"), "problem.events"),
     "Box": "problem.region",
     "Equation": "problem.equation",
     "InitialValue": "problem.initial_value",

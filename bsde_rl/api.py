@@ -11,8 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bsde_rl.checks.events import ended_at_once
+from bsde_rl.checks.lifetime import span_for
 from bsde_rl.checks.machine import faster_device, keep_freed_memory, limited_threads, memory_limit
 from bsde_rl.checks.prepare import bind, check, moved
+from bsde_rl.checks.probe import probe_boundaries
 from bsde_rl.equations import rebuild
 from bsde_rl.errors import MOST_STEPS, InputError, OutOfTime, require_count, require_number
 from bsde_rl.history import History, Observer
@@ -21,10 +24,11 @@ from bsde_rl.methods import ActorCritic, Method
 from bsde_rl.methods.actor_critic.certifying import Certify
 from bsde_rl.methods.actor_critic.surface import unpack_surface
 from bsde_rl.methods.job import Job
+from bsde_rl.methods.method import STATIONARY
 from bsde_rl.problem.equation import Equation
 from bsde_rl.problem.problem import Problem
 from bsde_rl.problem.region import Box
-from bsde_rl.sampling.estimate import Tolerance, failure
+from bsde_rl.sampling.estimate import Estimate, Tolerance, failure
 from bsde_rl.settings import BUDGET, DEVICE, SEED, TOLERANCE, Discretization, Optimizer
 from bsde_rl.solution import Solution
 from bsde_rl.storage import read_solution
@@ -37,7 +41,7 @@ def _require_kind(name: str, given: object, kind: type, example: str) -> None:
 
 def _prepared(problem: Problem, model: Method, steps: int, region: Box | None, device: str) -> Problem:
     """Checked, and on its device. A job too large is refused before any of its functions is called."""
-    needed, limit = model.memory(problem.size, steps), memory_limit(problem.device)
+    needed, limit = model.memory(problem.size, steps + len(problem.agenda.dates) // 4), memory_limit(problem.device)
     if needed > limit:
         raise InputError(
             f"{model.name} with d = {problem.dim:,} and N = {steps:,} needs about {needed / 1e9:,.1f} GB of memory, "
@@ -47,6 +51,14 @@ def _prepared(problem: Problem, model: Method, steps: int, region: Box | None, d
     if device == "auto":
         return moved(problem, faster_device(problem, model.batch_numbers(problem.size, steps), needed))
     return problem
+
+
+def _solved(model: Method, job: Job, device: str) -> Solution:
+    probe_boundaries(job.problem)
+    if ended := ended_at_once(job.problem, may_end=job.region is None):
+        return job.solution(Estimate(ended[0], 0.0, message=ended[1]))
+    problem = _prepared(job.problem, model, job.steps, job.region, device)
+    return model.solve(replace(job, problem=span_for(problem, job.tolerance.relative)))
 
 
 def _checkpoint_file(name: str | PathLike[str]) -> Path:
@@ -98,10 +110,11 @@ def solve(
     _require_kind("discretization", discretization, Discretization, "Discretization(euler=True)")
     require_count("seed", seed, least=0, most=2**63)
     model, wanted = model or ActorCritic(), Tolerance(tolerance, absolute_tolerance or 0.0)
-    for option, given in {"region": region, "initial": initial}.items():
-        if given is not None and option not in model.supports:
-            raise InputError(f"model={model.name} takes no {option}. The default, actor_critic, does.")
     problem = bind(equation, discretization or model.discretization, device)
+    options = {"region": region is not None, "initial": initial is not None, STATIONARY: problem.stationary}
+    for option, given in (options | {item.kind: True for item in problem.agenda.listed}).items():
+        if given and option not in model.supports:
+            raise InputError(f"model={model.name} takes no {option}. The default, actor_critic, does.")
     steps = equation.steps if steps is None else steps
     require_count("N, the number of time steps,", steps, most=MOST_STEPS)
     region = region and region.in_dimension(problem.dim)
@@ -112,8 +125,7 @@ def solve(
     with limited_threads(problem) if model.small_operations else nullcontext():
         threads = torch.get_num_threads()
         try:
-            problem = _prepared(replace(problem, pulse=history.pulse), model, int(steps), region, device)
-            solution = model.solve(replace(job, problem=problem))
+            solution = _solved(model, replace(job, problem=replace(problem, pulse=history.pulse)), device)
         except OutOfTime:
             solution = job.solution(failure("the time limit came before any estimate. Raise time_limit"))
     if not isinstance(solution, Solution):

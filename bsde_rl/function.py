@@ -54,6 +54,9 @@ class Function(ABC):
         """A policy on whose paths the function is accurate."""
         return idle
 
+    def _stops(self, t: Tensor, x: Tensor) -> Tensor:
+        raise self._refusal("asked when to stop")
+
     def refine(self, x: Any, t: float | None, tolerance: float | None, seed: int | None = None) -> Estimate:
         raise self._refusal("refined")
 
@@ -103,6 +106,17 @@ class Function(ABC):
         device = x.device if isinstance(x, Tensor) else torch.device("cpu")
         dtype = x.dtype if isinstance(x, Tensor) and x.is_floating_point() else torch.float64
         return Values(u.to(device, dtype), gradient.to(device, dtype), covered.to(device))
+
+    @isolated()
+    def stops(self, t: Any, x: Any) -> tuple[Tensor, Tensor]:
+        """Whether the holder stops at each point, and whether training covered it."""
+        if not self.problem.agenda.exercises:
+            raise InputError(f"{self.problem.name} has no Exercise event, so there is no stopping rule.")
+        self.require_unchanged()
+        chunks = list(self._chunks(*read_batch(self.problem, t, x)))
+        stops = torch.cat([self._stops(*chunk).flatten() for chunk in chunks])
+        covered = torch.cat([self.covers(*chunk) for chunk in chunks])
+        return stops.to(x.device if isinstance(x, Tensor) else "cpu"), covered
 
 
 def flag(covered: Tensor, stacklevel: int) -> None:

@@ -38,3 +38,9 @@ LAST_REACH_IF_STEERED = 10.0  # a policy pulls scouts back, and a better strateg
 LAST_REACH_IF_CONSTANT = 30.0  # where all paths agree, any find is the whole answer
 STANDS_OUT = 5.0  # standard deviations of plain paths' corrections
 MOST_SCOUTED_AXES = 1000  # scouting every axis costs d squared
+
+# Stopping.
+CLEAR_CHOICE = 2.5  # standard errors by which nested paths must tell two choices apart before no more are sent
+EVEN_CHOICES = 0.25  # of the measured choices are picked whatever the critic thinks of them
+DIFFUSING_WAIT, ABRUPT_WAIT = 0.25, 0.5  # of a period's carry: what stopping only on dates loses, to first order
+UNSURE_WAIT = 0.25  # of that loss counts as error, since the next term is only a root of the period smaller

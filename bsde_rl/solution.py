@@ -118,6 +118,12 @@ class Solution:
         """sigma' grad u, of shape (batch, noise_dim)."""
         return self._flagged(t, x, pulled_back=True).gradient
 
+    def stops(self, t: Tensor | float, x: Any) -> Tensor:
+        """Whether the rule behind `lower` exercises at each point, of shape (batch,). Off its dates it never does."""
+        stops, covered = self.trained.stops(t, x)
+        flag(covered, stacklevel=2)
+        return stops
+
     def covers(self, t: Tensor | float, x: Any) -> Tensor:
         """Whether each point lies within what was trained."""
         return self.trained.evaluate(t, x, pulled_back=not self.trained.knows_u).covered

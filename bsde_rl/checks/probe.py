@@ -1,16 +1,19 @@
 """Try a user's functions before any training, and say which one is wrong and how to mend it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from bsde_rl.errors import InputError
+from bsde_rl.errors import InputError, require_count
 from bsde_rl.noise import Noise
+from bsde_rl.paths.domain import room_for
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import draw
+from bsde_rl.problem.agenda import Listed
+from bsde_rl.problem.events import Event, Jumps
 from bsde_rl.problem.problem import Problem, slopes
 
 _STEPS = 4
@@ -19,6 +22,8 @@ _NUDGES = (1e-3, -1e-3, 1e-4, -1e-4)  # of the arguments' spread
 _SMOOTH = 0.01  # the differences over all nudges agree this well where the function is smooth
 _VISIBLE = 1e-8  # of the function's size: a smaller slope is rounding
 _WRONG_SLOPE = 0.05
+_MOST_FACES = 4096  # measuring them costs their number squared
+_ON_THE_BOUNDARY = ("value", "flux")  # they need not be finite anywhere else
 
 
 def _agree(first: Tensor, second: Tensor) -> bool:
@@ -103,6 +108,56 @@ def _tried(problem: Problem, noise: Noise, method: str, *columns: int) -> Tried:
     return Tried(problem.label(method), function, columns, noise)
 
 
+def _tried_event(problem: Problem, noise: Noise, item: Listed[Event], name: str) -> Tried:
+    label = f"{item.label}.{name}"
+    function, columns = partial(problem.run, label, getattr(item.event, name)), ()
+    tried = Tried(problem.label(label), function, (problem.dim,) if name in ("state", "move") else columns, noise)
+    if name == "distance":
+        x = problem.x0.repeat(probe_rows(problem), 1)
+        found = function(_event_times(problem, item, torch.zeros_like(x[:, 0])), x)
+        if isinstance(found, Tensor) and found.ndim == 2:
+            require_count(f"The number of faces of {item.label}", found.shape[1], most=_MOST_FACES)
+            tried.columns = (found.shape[1],)
+    return tried
+
+
+def _event_times(problem: Problem, item: Listed[Event], t: Tensor) -> Tensor:
+    if item.dates is not None:
+        t = t.new_tensor(item.dates)[torch.arange(len(t), device=t.device) % len(item.dates)]
+    return problem.equation.own_time(t)
+
+
+def probe_boundaries(problem: Problem) -> None:
+    """Enough to tell whether x0 is inside, and what it is worth if not."""
+    x = problem.x0.repeat(probe_rows(problem), 1)
+    for item in (*problem.agenda.barriers, *problem.agenda.mirrors):
+        for name in item.event.functions:
+            tried = _tried_event(problem, Noise(problem.device, 0), item, name)
+            (tried.check if name == "distance" else tried)(_event_times(problem, item, torch.zeros_like(x[:, 0])), x)
+
+
+def _event_calls(problem: Problem, noise: Noise, t: Tensor, x: Tensor) -> Iterator[tuple[str, Tried, list[Tensor]]]:
+    for item in problem.agenda.listed:
+        for name in item.event.functions:
+            arguments = [_event_times(problem, item, t).to(x), x]
+            if isinstance(item.event, Jumps) and name == "move":
+                arguments.append(noise.normal(len(x), item.event.mark_dim, dtype=x.dtype))
+            yield name, _tried_event(problem, noise, item, name), arguments
+
+
+def _events(problem: Problem, noise: Noise, t: Tensor, x: Tensor) -> None:
+    for name, tried, arguments in _event_calls(problem, noise, t, x):
+        if name not in _ON_THE_BOUNDARY or tried(*arguments).isfinite().all():
+            tried.check(*arguments)
+        if name not in ("intensity", "move"):
+            weights = noise.normal(*tried.columns or (1,), dtype=x.dtype)
+            tried.check_slope("x", partial(_mixed, tried, arguments[0], weights), x)
+
+
+def _mixed(tried: Tried, t: Tensor, weights: Tensor, x: Tensor) -> Tensor:
+    return tried(t, x).reshape(len(x), -1) @ weights
+
+
 def _forward(problem: Problem, noise: Noise) -> Tensor:
     """Check the dynamics before each of a few short steps, and return the points reached."""
     drift, diffuse, exact_step = (
@@ -118,9 +173,10 @@ def _forward(problem: Problem, noise: Noise) -> Tensor:
         if not _agree(diffuse(t, x, other - 3 * dw), diffuse(t, x, other) - 3 * shock):
             raise diffuse.refuse("is not linear in dw. Return sigma(t, x) times dw; the rest is drift.")
         if problem.steps_exactly:
-            x = exact_step.check(t, x, dt.expand(rows), dw)
+            moved = exact_step.check(t, x, dt.expand(rows), dw)
         else:  # so short a step that a stiff drift stays stable
-            x = x + velocity * dt**2 / problem.horizon + shock / 2
+            moved = x + velocity * dt**2 / problem.horizon + shock / 2
+        x = torch.lerp(x, moved, room_for(problem, t, x, moved - x))
     weights = noise.normal(problem.dim, dtype=problem.dtype)
     diffuse.check_slope("dw", lambda moved: diffuse(t, x, moved) @ weights, dw)
     return x
@@ -128,8 +184,9 @@ def _forward(problem: Problem, noise: Noise) -> Tensor:
 
 def _backward(problem: Problem, noise: Noise, t: Tensor, x: Tensor) -> None:
     terminal, driver = _tried(problem, noise, "terminal"), _tried(problem, noise, "driver")
-    payoff = terminal.check(x)
-    terminal.check_slope("x", terminal, x)
+    payoff = problem.terminal(x) if problem.stationary else terminal.check(x)
+    if not problem.stationary:
+        terminal.check_slope("x", terminal, x)
     y = (payoff + payoff.mean()) / 2
     size = (payoff.std() + 1e-3 * payoff.abs().mean()).item() or 1.0
     if not y.any():
@@ -150,13 +207,17 @@ def _holds_foreign_constants(problem: Problem, t: Tensor, x: Tensor) -> bool:
     single.terminal(x)
     if single.steps_exactly:
         single.exact_step(t, x, t, z)
+    for _, tried, arguments in _event_calls(single, Noise(problem.device, 0), t, x):
+        tried(*arguments)
     return problem.constants.needed or single.constants.needed
 
 
 def probe(problem: Problem) -> Problem:
     """Refuse functions that cannot be used as written."""
     noise = Noise(problem.device, 0)
+    probe_boundaries(problem)
     x = _forward(problem, noise)
     t = problem.horizon * noise.uniform(len(x))
     _backward(problem, noise, t, x)
+    _events(problem, noise, t, x)
     return replace(problem, foreign_constants=_holds_foreign_constants(problem, t, x))

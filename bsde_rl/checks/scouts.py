@@ -12,8 +12,9 @@ from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import draw
 from bsde_rl.paths.rollout import idle, rollout
+from bsde_rl.paths.starts import starts
 from bsde_rl.problem.problem import Problem
-from bsde_rl.problem.region import Box, starts
+from bsde_rl.problem.region import Box
 
 PLAIN, WIDE = 1.0, 3.0  # real paths, and scouts that pass where only one real path in millions does
 _GROUPS, _STEPS = 4, 8

@@ -10,8 +10,11 @@ from torch import Tensor
 from bsde_rl.checks.breakpoints import Array, find_breakpoints
 from bsde_rl.checks.scouts import Points
 from bsde_rl.checks.watching import TimeWatcher
+from bsde_rl.errors import InputError
 from bsde_rl.noise import Noise
+from bsde_rl.problem.agenda import SAME_TIME
 from bsde_rl.problem.calendar import Calendar
+from bsde_rl.problem.equation import Equation
 from bsde_rl.problem.problem import Problem
 
 SCAN_POINTS = 2**15  # three a day over 30 years
@@ -24,6 +27,14 @@ _MOST_STAIRS = 3
 _FACTOR_CHANNELS = 3  # a function's factors are spread over these, lest a large one drown a small one
 
 _Call = tuple[Callable[..., Tensor], tuple[Tensor, ...]]  # a function, and its arguments after t
+
+
+def _as_one_number(equation: Equation, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def summed(t: Tensor, *state: Tensor) -> Tensor:
+        found = function(equation.own_time(t), *state).reshape(len(t), -1).double()
+        return found @ (1 + torch.arange(found.shape[1]).to(found)).sqrt()  # so that no two cancel
+
+    return summed
 
 
 class _Signal:
@@ -41,6 +52,10 @@ class _Signal:
             "drift": (equation.drift, (x,)),
             "driver": (equation.driver, (x, y, z)),
         }
+        for item in (item for item in problem.agenda.listed if item.dates is None):
+            for name, function in item.event.functions.items():
+                marks = (noise.normal(len(x), getattr(item.event, "mark_dim", 0), dtype=x.dtype),) * (name == "move")
+                functions[f"{item.label}.{name}"] = (_as_one_number(equation, function), (x, *marks))
         start = x.new_zeros(1)
         self.functions = {name: call for name, call in functions.items() if self._run(name, call, start)[1].reads_time}
         # Two mixtures for the driver tell a source from a rate. A variance gets equal weights.
@@ -60,10 +75,10 @@ class _Signal:
 
         return self.problem.run(name, watched, t, *state).double(), watcher
 
-    def _channels(self, name: str, times: Tensor) -> Tensor:
+    def channels(self, name: str, times: Tensor) -> Tensor:
         """The first of `diffuse` is a variance."""
         found, watcher = self._run(name, self.functions[name], times)
-        rows = (found if name == "driver" else found @ (self.weights / self.spread))[:, None]
+        rows = (found if found.ndim == 1 else found @ (self.weights / self.spread))[:, None]
         if name == "diffuse":
             rows = torch.cat([(found / self.spread).square().sum(-1, keepdim=True), rows], -1)
         mixed = (rows.nan_to_num(0.0, 0.0, 0.0).unflatten(0, (len(times), -1)) * self.mixtures[name]).sum(1)
@@ -77,7 +92,7 @@ class _Signal:
     def __call__(self, times: Array) -> Array:
         at_once = max(1, _NUMBERS // (self.states * self.problem.size))
         parts = [
-            torch.cat([self._channels(name, t) for name in self.functions], -1)
+            torch.cat([self.channels(name, t) for name in self.functions], -1)
             for t in torch.from_numpy(times).to(self.problem.device).split(at_once)
         ]
         return torch.cat(parts).cpu().numpy()
@@ -100,6 +115,19 @@ def _calendar(signal: _Signal, horizon: float, breakpoints: Array) -> Calendar:
     return Calendar(tables[0], tables[1], tables[2], in_dynamics=set(signal.functions) != {"driver"})
 
 
+def _require_still(problem: Problem, signal: _Signal) -> None:
+    times = torch.linspace(0, problem.horizon, _EVEN_KNOTS, dtype=torch.float64, device=problem.device)
+    for name in signal.functions:
+        found = signal.channels(name, times)[:, :2]
+        if not torch.allclose(found, found[0]):
+            raise InputError(f"{problem.label(name)} depends on t, but with an infinite horizon nothing may.")
+
+
+def _clear_of(dates: Array, times: Array, horizon: float) -> Array:
+    """A function that changes on a date does so at that date, whatever its rounding."""
+    return times[abs(times[:, None] - dates).min(1, initial=np.inf) > SAME_TIME * horizon]
+
+
 def find_timing(problem: Problem, points: Points, noise: Noise) -> Problem:
     x = points[1].flatten(0, 1)
     x = x[x.isfinite().all(1)]
@@ -108,14 +136,17 @@ def find_timing(problem: Problem, points: Points, noise: Noise) -> Problem:
     states = max(2, _NUMBERS // (SCAN_POINTS * problem.size))
     spread, chosen = x.std(0), (len(x) * noise.uniform(states)).long()
     signal = _Signal(problem, x[chosen], torch.where(spread > 0, spread, 1.0), noise)
-    if not signal.functions:
+    if problem.stationary:
+        _require_still(problem, signal)
+    if problem.stationary or not signal.functions:
         return problem
     breakpoints, jumps, complete = find_breakpoints(signal, problem.horizon, SCAN_POINTS)
-    bends = np.setdiff1d(breakpoints, jumps)
+    dates = np.array(problem.breakpoints)
+    bends = _clear_of(dates, np.setdiff1d(breakpoints, jumps), problem.horizon)
     calendar = _calendar(signal, problem.horizon, breakpoints) if len(breakpoints) else None
     return replace(
         problem,
-        breakpoints=tuple(breakpoints.tolist()),
+        breakpoints=tuple(np.union1d(dates, _clear_of(dates, breakpoints, problem.horizon)).tolist()),
         bends=tuple(bends.tolist()),
         calendar=calendar,
         irregular=not complete,

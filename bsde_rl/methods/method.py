@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from bsde_rl.methods.job import Job
     from bsde_rl.solution import Solution
 
+STATIONARY = "infinite horizon"
+EVENTS = frozenset({"Exercise", "Payment", "Update", "Absorb", "Reflect", "Jumps"})
 _KEPT_FOR_BACKWARD = 30  # tensors of a batch's size
 _HIDDEN_NUMBERS = 64  # what a network adds to each row
 
 
 class Method:
     name: ClassVar[str] = "custom"
-    supports: ClassVar[frozenset[str]] = frozenset()  # of the options that not every method has, such as "region"
+    supports: ClassVar[frozenset[str]] = frozenset()  # what not every method can take, such as "region" or "Jumps"
     small_operations: ClassVar[bool] = False  # in low dimension it gains nothing from threads, so it gets one
     optimizer: ClassVar[Optimizer] = Adam()
     discretization: ClassVar[Discretization] = UNIFORM

@@ -10,8 +10,9 @@ from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import stream
 from bsde_rl.paths.rollout import Decision, Policy, rollout
+from bsde_rl.paths.starts import starts
 from bsde_rl.problem.problem import Problem
-from bsde_rl.problem.region import Box, starts
+from bsde_rl.problem.region import Box
 
 _MOST_SPANS = 32
 _ROUNDING = 1e-6  # a point given in float32 is still inside

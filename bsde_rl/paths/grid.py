@@ -96,8 +96,8 @@ def make_grid(
         times = problem.calendar.to_time(first + (final - first) * elapsed)
         times[0] = start
     times[-1] = last
-    if problem.breakpoints:
-        breakpoints = np.array(problem.breakpoints)
+    if problem.fixed_times:
+        breakpoints = np.array(problem.fixed_times)
         columns = [_insert(column, breakpoints) for column in times.T.cpu().numpy()]
         most = max(map(len, columns))
         times = torch.from_numpy(np.stack([_lengthen(column, most) for column in columns], 1)).to(problem.device)

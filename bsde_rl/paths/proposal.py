@@ -6,7 +6,7 @@ N(c, 1) is the same as giving the noise the drift c v, whose likelihood ratio is
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -48,7 +48,7 @@ class _Bridge:
         self.norms = weights.sum(0).clamp(min=_TINY).sqrt()  # (groups, rays)
         self.shares = weights / self.norms.square()  # (steps, groups, rays): of the reach's variance
 
-    def increments(self, ray: Tensor, reach: Tensor, noise: Noise) -> Iterator[Tensor]:
+    def increments(self, ray: Tensor, reach: Tensor, noise: Noise) -> Iterator[Increment]:
         """For paths of shape (groups, rows), each with its ray and its reach."""
         dtype, ahead = self.problem.dtype, self.shares.flip(0).cumsum(0).flip(0)
         due = self.shares / ahead.clamp(min=_TINY)  # this step's part of the reach that is left
@@ -57,18 +57,19 @@ class _Bridge:
         )
         left, norm = reach.to(dtype), self.norms.gather(1, ray).to(dtype)[..., None]
         for piece, dt, numbers in zip(self.pieces, self.grid.dt, by_step.to(dtype), strict=True):
-            direction, dw = self.table[piece[:, None], ray] / norm, draw(self.problem, dt, ray.shape[1], noise).dw
+            direction, increment = self.table[piece[:, None], ray] / norm, draw(self.problem, dt, ray.shape[1], noise)
             part, shrink, inverse_speed = numbers.gather(2, ray.expand(3, -1, -1))
-            drawn = (direction * dw).sum(-1)
+            drawn = (direction * increment.dw).sum(-1)
             change = torch.addcmul(part * left, shrink, drawn)
             left = left - drawn - change
-            yield dw.addcmul_(direction, (change * inverse_speed)[..., None])
+            increment.dw.addcmul_(direction, (change * inverse_speed)[..., None])
+            yield increment
 
 
 def along_rays(
     problem: Problem, grid: Grid, rays: Rays, ray: Tensor, reach: Tensor, noise: Noise
 ) -> Iterator[Increment]:
-    return map(Increment, _Bridge(problem, grid, rays).increments(ray, reach, noise))
+    return _Bridge(problem, grid, rays).increments(ray, reach, noise)
 
 
 @dataclass(frozen=True)
@@ -100,16 +101,16 @@ class Mixture:
         bridge, (part, within) = _Bridge(problem, grid, self.rays), self._parts(uniform)
         increments = bridge.increments(self.ray[part], self.centre[part] + torch.special.ndtri(within), noise)
         if len(self.share) == 1:
-            yield from map(Increment, increments)
+            yield from increments
             return
         # The density of the mixture over that of plain noise is the sum of share exp(c reach - c^2 variance / 2).
         logs, log_density = self.share.log().expand(*uniform.shape, -1), torch.zeros_like(uniform)
         pull = (self.centre / bridge.norms[:, self.ray])[:, None]
-        for dw, piece, shares in zip(increments, bridge.pieces, bridge.shares, strict=True):
-            moved = (dw @ bridge.table[piece].mT)[..., self.ray]
+        for increment, piece, shares in zip(increments, bridge.pieces, bridge.shares, strict=True):
+            moved = (increment.dw @ bridge.table[piece].mT)[..., self.ray]
             logs = torch.addcmul(logs - (self.centre.square() * shares[:, self.ray] / 2)[:, None], pull, moved)
             before, log_density = log_density, logs.logsumexp(-1)
-            yield Increment(dw, before - log_density)
+            yield replace(increment, log_likelihood=before - log_density)
 
 
 def strata(blocks: int, size: int, noise: Noise) -> Tensor:

@@ -61,7 +61,7 @@ def payoff_along(
     problem: Problem, grid: Grid, x: Tensor, rays: Rays, reaches: tuple[float, float], points: int
 ) -> Tensor:
     """g on each side of each ray, (2 rays, points), between the ends of the two noiseless paths with these reaches."""
-    problem = replace(problem, discretization=replace(problem.discretization, euler=True))
+    problem = replace(problem.uneventful(), discretization=replace(problem.discretization, euler=True))
     directions = rays.table[rays.piece(grid.times[:-1], grid.dt)] * problem.column(grid.dt)
     signed = x.new_tensor([[-reach for reach in reaches], reaches])
     increments = (Increment((dw[:, :, None, None] * signed[..., None]).flatten(1, 3)) for dw in directions)
@@ -75,7 +75,7 @@ def find_rays(problem: Problem, t: float, x: Tensor, steps: int, early: bool, no
     """Towards the payoff's main directions, the most important first, then the diagonal and each axis."""
     # With no noise, the terms of a higher scheme that have mean zero would act as a drift.
     euler = replace(problem.discretization, euler=True)
-    problem = replace(problem, discretization=euler, breakpoints=problem.breakpoints[:_MOST_PIECES])
+    problem = replace(problem.uneventful(), discretization=euler, breakpoints=problem.breakpoints[:_MOST_PIECES])
     steps = max(_FEWEST_STEPS, min(steps, _TABLE_NUMBERS // problem.size**2))
     grid, axes = make_grid(problem, steps, t), problem.size <= MOST_SCOUTED_AXES
     targets = torch.eye(problem.dim if axes else 0, problem.dim, device=x.device, dtype=x.dtype)

@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 from bsde_rl.noise import Noise
+from bsde_rl.paths.course import Course
+from bsde_rl.paths.flow import Flow, joined
 from bsde_rl.paths.grid import Grid, make_grid
 from bsde_rl.paths.increments import Increment, draw
+from bsde_rl.paths.jumps import Leap
 from bsde_rl.paths.schemes import scheme_for
 from bsde_rl.problem.problem import Problem
 
@@ -46,23 +49,31 @@ class Step(Generic[Decided]):
     log_likelihood: Tensor | None  # of this step, under importance sampling
     bend: Tensor | None  # a move of x beyond sigma dw, with mean zero
     end: Tensor
+    flow: Flow | None = None  # if the equation has events
+    leaps: tuple[Leap, ...] = ()
+
+
+def _sum(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    return second if first is None else first if second is None else first + second
 
 
 def rollout(
     problem: Problem, grid: Grid, x: Tensor, increments: Iterable[Increment], policy: Policy[Decided]
 ) -> Iterator[Step[Decided]]:
     """Step the points x, of shape (groups, rows, d), along the grid."""
-    scheme = scheme_for(problem)
+    scheme, course = scheme_for(problem), Course(problem, grid, x) if problem.agenda else None
     for index, (t, dt, increment) in enumerate(zip(grid.times[:-1], grid.dt, increments, strict=False)):
         decision, dw, log_likelihood = policy(t, x, dt), increment.dw, None
         if decision.push is not None:
             shift = decision.push * problem.column(dt)
             log_likelihood, dw = -(decision.push * (dw + shift / 2)).sum(-1), dw + shift
-        if increment.log_likelihood is not None:
-            log_likelihood = increment.log_likelihood + (0 if log_likelihood is None else log_likelihood)
         end, bend = scheme.move(t, x, dt, dw, decision.tilt)
-        yield Step(index, t, dt, x, decision, dw, log_likelihood, bend, end)
-        x = end
+        step = Step(index, t, dt, x, decision, dw, _sum(increment.log_likelihood, log_likelihood), bend, end)
+        if course is not None:
+            step.end, step.flow, bend, step.leaps, log_likelihood = course.follow(index, x, dw, end, increment.jumps)
+            step.bend, step.log_likelihood = _sum(step.bend, bend), _sum(step.log_likelihood, log_likelihood)
+        yield step
+        x = step.end
 
 
 @dataclass
@@ -74,10 +85,14 @@ class Paths:
     dw: Tensor  # (steps, groups, rows, noise_dim)
     tilt: Tensor | None  # like dw
     bend: Tensor | None
+    flow: Flow | None
+    leaps: tuple[Leap, ...]
 
     def select(self, groups: slice) -> "Paths":
         tilt, bend = (None if item is None else item[:, groups] for item in (self.tilt, self.bend))
-        return Paths(self.grid.select(groups), self.x[:, groups], self.dw[:, groups], tilt, bend)
+        flow = self.flow and self.flow.map(lambda column: column[:, groups])
+        leaps = tuple(Leap(*(column[:, groups] for column in leap)) for leap in self.leaps)
+        return Paths(self.grid.select(groups), self.x[:, groups], self.dw[:, groups], tilt, bend, flow, leaps)
 
 
 @torch.no_grad()
@@ -86,14 +101,19 @@ def simulate(
 ) -> Paths:
     dw = increments.dw
     x = dw.new_empty(grid.steps + 1, *dw.shape[1:3], problem.dim)
-    x[0], tilts, bends = start, [], []
+    x[0], tilts, bends, flows, leaps = start, [], [], [], []
     for step in rollout(problem, grid, x[0], increments, policy):
         x[step.index + 1] = step.end
         if step.decision.tilt is not None:
             tilts.append(step.decision.tilt)
         if step.bend is not None:
             bends.append(step.bend)
-    return Paths(grid, x, dw, *(torch.stack(items) if items else None for items in (tilts, bends)))
+        if step.flow is not None:
+            flows.append(step.flow)
+            leaps.append(step.leaps)
+    tilt, bend = (torch.stack(items) if items else None for items in (tilts, bends))
+    by_kind = tuple(Leap(*map(torch.stack, zip(*own, strict=True))) for own in zip(*leaps, strict=True))
+    return Paths(grid, x, dw, tilt, bend, joined(flows) if flows else None, by_kind)
 
 
 def paths_from(

@@ -12,6 +12,7 @@ from bsde_rl.problem.problem import Problem
 # The variance of a step over the square of its mean distance from the wall.
 _NEAR_THE_WALL = 1.5  # both laws exist from 1 to 2
 _ON_THE_WALL = 1e6  # keeps the arithmetic finite
+_STIFF = 0.5  # of the drift: its change within one step
 
 
 @dataclass(frozen=True)
@@ -160,6 +161,13 @@ class Skewed(Heun):
         shock = problem.diffuse(middle, half_way, self._skewed(middle, half_way, carried, length, dw))
         moved = carried + shock if tilt is None else carried + shock + problem.diffuse(middle, half_way, tilt * length)
         return self._mean_drift(middle, moved, drift, length), shock - problem.diffuse(t, x, dw)
+
+
+def is_stiff(problem: Problem, t: Tensor, x: Tensor, dt: Tensor, unit: Tensor) -> bool:
+    """Whether the drift changes much within a step of this length."""
+    drift, unit = problem.drift(t, x), unit.clamp(min=1e-300)
+    change = problem.drift(t, x + drift * problem.column(dt)) - drift
+    return not (change / unit).norm() <= _STIFF * (drift / unit).norm()
 
 
 def scheme_for(problem: Problem) -> Scheme:

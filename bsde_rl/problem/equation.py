@@ -1,5 +1,6 @@
 """The class that users subclass."""
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from bsde_rl.errors import MOST_DIMENSIONS, InputError, require_count, require_number
 from bsde_rl.problem.arrays import as_float64
+from bsde_rl.problem.events import Event
 
 _FORWARD = ("drift", "diffuse")
 _ANSWERS = ("exact", "reference", "published_reference")
@@ -22,21 +24,28 @@ class Equation:
     """u_t + drift . grad u + 1/2 tr(sigma sigma' Hess u) + driver(t, x, u, sigma' grad u) = 0, u(T, .) = terminal.
 
     `t`, `dt` and `y` have shape (batch,), `x` is (batch, d), `z` and `dw` are (batch, noise_dim).
-    Each row of a result may depend on the same row of the arguments only.
+    Each row of a result may depend on the same row of the arguments only. With `horizon=math.inf` the problem is
+    stationary: no function may depend on t, and there is no `terminal`.
     """
 
     steps: int = 20  # the default number of time steps in training
     written_as: ClassVar[dict[str, str]] = {}  # where users of a subclass write a method under another name
+    events: Sequence[Event] = ()
 
-    def __init__(self, x0: Tensor | Sequence[float], horizon: float, noise_dim: int | None = None) -> None:
+    def __init__(
+        self, x0: Tensor | Sequence[float], horizon: float, noise_dim: int | None = None, events: Sequence[Event] = ()
+    ) -> None:
         self.x0 = torch.atleast_1d(as_float64("x0", x0))
         if self.x0.ndim != 1 or not self.x0.isfinite().all():
             raise InputError(f"x0 must be a vector of finite numbers; it has shape {tuple(self.x0.shape)}.")
         require_count("d, the length of x0,", len(self.x0), most=MOST_DIMENSIONS)
-        require_number("horizon", horizon.item() if isinstance(horizon, Tensor) else horizon, above=0)
+        if horizon != math.inf:
+            require_number("horizon", horizon.item() if isinstance(horizon, Tensor) else horizon, above=0)
         self.horizon = float(horizon)
         self.noise_dim = len(self.x0) if noise_dim is None else noise_dim
         require_count("noise_dim", self.noise_dim, most=MOST_DIMENSIONS)
+        if events:
+            self.events = events
 
     def __init_subclass__(cls) -> None:
         """A subclass that changes the equation does not inherit the answers to its parent's."""

@@ -1,5 +1,6 @@
 """A PDE in its textbook form, which runs forwards from an initial condition."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from bsde_rl.errors import InputError
 from bsde_rl.problem.arrays import as_float64
 from bsde_rl.problem.equation import Equation
+from bsde_rl.problem.events import Event
 
 _SYMMETRY = 1e-6  # float32's rounding
 
@@ -27,8 +29,10 @@ class InitialValue(Equation):
         "terminal": "initial",
     }
 
-    def __init__(self, x0: Tensor | Sequence[float], horizon: float, diffusivity: Any = 1.0) -> None:
-        super().__init__(x0, horizon)
+    def __init__(
+        self, x0: Tensor | Sequence[float], horizon: float, diffusivity: Any = 1.0, events: Sequence[Event] = ()
+    ) -> None:
+        super().__init__(x0, horizon, events=events)
         self.diffusivity = diffusivity
 
     @property
@@ -68,7 +72,7 @@ class InitialValue(Equation):
         return torch.ones_like(t)
 
     def own_time(self, t: Tensor) -> Tensor:
-        return self.horizon - t
+        return t if math.isinf(self.horizon) else self.horizon - t
 
     def drift(self, t: Tensor, x: Tensor) -> Tensor:
         return self.velocity(self.own_time(t), x)

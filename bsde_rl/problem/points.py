@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from bsde_rl.errors import InputError
+from bsde_rl.problem.agenda import SAME_TIME
 from bsde_rl.problem.arrays import as_float64
 from bsde_rl.problem.problem import Problem
 
@@ -34,9 +35,16 @@ def _in_order(problem: Problem, x: Any) -> Any:
 def read_times(problem: Problem, t: Any) -> Tensor:
     """The solver's times, in float64 on its device."""
     times = as_float64("t", t).reshape(-1).to(problem.device)
+    if problem.stationary:
+        return torch.zeros_like(times)
     if not ((times >= 0) & (times <= problem.horizon * (1 + _ROUNDING))).all():
         raise InputError(f"t must lie between 0 and the horizon, {problem.horizon:g}.")
-    return problem.equation.own_time(times.clamp(max=problem.horizon))
+    times = problem.equation.own_time(times.clamp(max=problem.horizon))
+    if not problem.agenda.dates:
+        return times
+    dates = times.new_tensor(problem.agenda.dates)
+    nearest = dates[torch.bucketize(times, (dates[1:] + dates[:-1]) / 2)]
+    return torch.where((times - nearest).abs() <= SAME_TIME * problem.horizon, nearest, times)
 
 
 def read_batch(problem: Problem, t: Any, x: Any) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,7 @@ steps near T keep their length.
 """
 
 import copy
+import math
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ import torch
 from torch import Tensor
 
 from bsde_rl.errors import InputError
+from bsde_rl.problem.agenda import Agenda, Listed
 from bsde_rl.problem.calendar import Calendar
 from bsde_rl.problem.constants import MatchConstants
 from bsde_rl.problem.cost import FREE, Cost
@@ -66,9 +68,12 @@ class Problem:
     device: torch.device
     dtype: torch.dtype = torch.float64
     structure: Structure = field(default_factory=Structure)
-    breakpoints: tuple[float, ...] = ()  # rising times within (0, T) that every grid holds
+    breakpoints: tuple[float, ...] = ()  # rising times within (0, T) that every grid holds, the dates among them
     bends: tuple[float, ...] = ()  # those of them at which nothing jumps
     calendar: Calendar | None = None
+    agenda: Agenda = field(default_factory=Agenda)
+    start: Tensor | None = None  # x0 after the events of t = 0, if they move it
+    span: float = 1.0  # in a stationary problem, the time for which paths are followed: it stands as the horizon
     walls: tuple[int, ...] = ()  # coordinates that reach zero, where their noise vanishes like a square root
     slow: bool = False  # the drift or sigma is so rough in x that the time step's bias may be of order 1/2
     irregular: bool = False  # on a fixed grid the bias may be erratic, as when paths cross a jump at one time
@@ -78,15 +83,20 @@ class Problem:
     foreign_constants: bool = True  # False skips MatchConstants, which costs some microseconds an operation
 
     def __post_init__(self) -> None:
-        self.x0 = self.equation.x0.to(self.device, self.dtype, copy=True)
-        self.dim, self.noise_dim, self.horizon = len(self.x0), self.equation.noise_dim, self.equation.horizon
+        self.origin = self.equation.x0.to(self.device, self.dtype, copy=True)  # where the value is asked for
+        self.x0 = self.origin if self.start is None else self.start.to(self.origin)
+        self.dim, self.noise_dim = len(self.x0), self.equation.noise_dim
+        self.stationary = math.isinf(self.equation.horizon)
+        self.horizon = self.span if self.stationary else self.equation.horizon
         self.size = max(self.dim, self.noise_dim)
         self.name = type(self.equation).__name__
         self.constants = MatchConstants(self.dtype, self.x0.device)
         self.steps_exactly = not self.discretization.euler and has_exact_step(self.equation)
         self.drifts = defines(self.equation, "drift")
-        self.jump_times = sorted(set(self.breakpoints) - set(self.bends))
-        edges = torch.tensor([0, *self.jump_times, self.horizon], dtype=torch.float64, device=self.device)
+        self.changes = sorted(set(self.breakpoints) - set(self.bends))  # times at which a function or u may jump
+        chances = {time for time in self.agenda.chances if 0 < time < self.horizon}
+        self.fixed_times, self.jump_times = sorted(chances | set(self.breakpoints)), sorted(chances | set(self.changes))
+        edges = torch.tensor([0, *self.changes, self.horizon], dtype=torch.float64, device=self.device)
         self._pieces = edges[1:-1], edges[:-1] + _INSIDE * self.horizon, edges[1:] - _INSIDE * self.horizon
 
     def precise(self) -> "Problem":
@@ -95,7 +105,12 @@ class Problem:
 
     def snapshot(self) -> "Problem":
         """With its own copy of the equation, which the user may go on to change."""
-        return replace(self, equation=copy.copy(self.equation), pulse=None)
+        equation = copy.copy(self.equation)
+        return replace(self, equation=equation, agenda=self.agenda.moved_to(self.equation, equation), pulse=None)
+
+    def uneventful(self) -> "Problem":
+        """The diffusion alone."""
+        return replace(self, agenda=Agenda()) if self.agenda else self
 
     def label(self, method: str) -> str:
         return f"{self.name}.{self.equation.written_as.get(method, method)}"
@@ -142,7 +157,21 @@ class Problem:
     def driver(self, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         return self._apply("driver", self.equation.driver, x, self._inside(t), x, y, z)
 
+    def just_before(self, t: Tensor) -> Tensor:
+        return (t - _INSIDE * self.horizon).clamp(min=0) if self.changes else t
+
+    def just_after(self, t: Tensor) -> Tensor:
+        """Once the events of a date are over."""
+        return self._inside(t) if self.agenda.dated else t
+
+    def ask(self, item: Listed[Any], name: str, t: Tensor, x: Tensor, *more: Tensor) -> Tensor:
+        """One of an event's functions. That of a dated one gets the date itself."""
+        t = self.equation.own_time(self._inside(t) if item.dates is None else t)
+        return self._apply(f"{item.label}.{name}", getattr(item.event, name), x, t, x, *more)
+
     def terminal(self, x: Tensor) -> Tensor:
+        if self.stationary:
+            return torch.zeros_like(x[..., 0])
         return self._apply("terminal", self.equation.terminal, x, x)
 
     def exact_step(self, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Where paths start: one point, or a whole box at any time."""
+"""A box of starting points."""
 
 from collections.abc import Sequence
 
@@ -6,14 +6,9 @@ import torch
 from torch import Tensor
 
 from bsde_rl.errors import InputError
-from bsde_rl.noise import Noise
 from bsde_rl.problem.arrays import as_float64
-from bsde_rl.problem.problem import Problem
 
 _ROUNDING = 1e-6  # a corner given in float32 is still inside
-_SPREAD_SHARE = 0.5  # of the starts are scaled and shifted as a whole
-_X0_SHARE = 0.03  # of the starts are x0 itself, where the value is reported
-_LATEST_START = 0.99  # of the horizon, so that no step is empty
 
 
 class Box:
@@ -46,18 +41,3 @@ class Box:
     def place(self, position: Tensor) -> Tensor:
         """The points at these positions in [-1, 1]^d."""
         return torch.lerp(self.lower.to(position), self.upper.to(position), (position + 1) / 2)
-
-
-def starts(problem: Problem, region: Box | None, groups: int, rows: int, noise: Noise) -> tuple[Tensor, Tensor]:
-    """Starting times (groups,) and points (groups, rows, d) for training."""
-    if region is None:
-        return problem.x0.new_zeros(groups, dtype=torch.float64), problem.x0.expand(groups, rows, -1)
-    position = 2 * noise.uniform(groups, rows, problem.dim) - 1
-    # In high dimension uniform points lie on a thin shell, and users ask about the centre, the corners and the
-    # diagonal too. So some of the points are scaled and shifted as a whole.
-    size, shift, choice = noise.uniform(3, groups, rows, 1)
-    spread = position * size.square() * 3 + (2 * shift - 1) ** 3 * 1.2
-    x = region.place(torch.where(choice < 1 - _SPREAD_SHARE, position, spread.clamp(-1, 1))).to(problem.dtype)
-    x = torch.where(choice < _X0_SHARE, problem.x0, x)
-    t = (2 * noise.uniform(groups) - 1).clamp(0, _LATEST_START) * problem.horizon  # half of them start at t = 0
-    return t, x

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from bsde_rl.margins import SIGNIFICANT, UNSETTLED
 from bsde_rl.sampling.estimate import Estimate, Tolerance, failure
@@ -17,6 +17,22 @@ _CHEAPER = 0.9  # of the work: a smaller gain may be noise
 _NEARLY = 0.8  # of the least work, since a plan is met only roughly
 
 
+class Opening(NamedTuple):
+    """What happens at the very start, which is known exactly: u = max(offer, cash + survival times what follows)."""
+
+    cash: float = 0.0
+    survival: float = 1.0
+    offer: float = -math.inf
+
+    def interval(self, middle: float, half: float) -> tuple[float, float]:
+        """Of u, from that of what follows. The offer is taken as certain only if it is clear by twice the error."""
+        middle, half = self.cash + self.survival * middle, self.survival * half
+        if not middle - half < self.offer:
+            return middle, half
+        half = min(half, max(middle + 2 * half - self.offer, 0.0) / 2)
+        return self.offer + half, half
+
+
 class Estimator:
     """`survey` takes a first look, and each `improve` goes one round further."""
 
@@ -24,6 +40,7 @@ class Estimator:
         self, ladder: Multilevel, tolerance: Tolerance, terms: Sequence[ErrorTerm], unseen: Callable[[int], float]
     ) -> None:
         self.ladder, self.tolerance, self.sampling = ladder, tolerance, Sampling(ladder, unseen)
+        self.opening = Opening()
         self.terms = [self.sampling, Discretisation(ladder), *terms]
 
     def state(self) -> dict[str, Any]:
@@ -39,8 +56,17 @@ class Estimator:
         return self.ladder.work + sum(term.work for term in self.terms)
 
     @property
+    def _following(self) -> tuple[float, float]:
+        """The value after the opening, and its error."""
+        value, error = (
+            self.ladder.value + sum(term.shift for term in self.terms),
+            sum(term.bound for term in self.terms),
+        )
+        return value, error if math.isfinite(error + value) else math.inf
+
+    @property
     def value(self) -> float:
-        return self.ladder.value + sum(term.shift for term in self.terms)
+        return self.opening.interval(*self._following)[0] if math.isfinite(self.error) else self._following[0]
 
     @property
     def target(self) -> float:
@@ -48,8 +74,7 @@ class Estimator:
 
     @property
     def error(self) -> float:
-        error = sum(term.bound for term in self.terms)
-        return error if math.isfinite(error + self.value) else math.inf
+        return self.opening.interval(*self._following)[1] if math.isfinite(self._following[1]) else math.inf
 
     def survey(self, base: int, most_work: float) -> None:
         ladder = self.ladder
@@ -103,10 +128,12 @@ class Estimator:
         """False when there is nothing useful left to do."""
         if math.isinf(self.error) or self.work >= most_work:
             return False
+        if self.error < self._following[1] and self.error <= self.target:  # the opening has settled it
+            return False
         outlook = Outlook(
             self.target,
             max(self.target, *(term.floor for term in self.terms)),
-            self.error,
+            self._following[1],
             self.sampling.bound,
             sum(term.lasting for term in self.terms),
             self.work,
@@ -123,7 +150,9 @@ class Estimator:
         if math.isinf(self.error):
             return failure("a few paths met NaN or infinity. Clamp the argument of each sqrt, log and division")
         remedy, size = max(self.terms, key=lambda term: term.bound).remedy, self.ladder.payoff_size
-        estimate = self.tolerance.judge(self.value, {term.name: term.bound for term in self.terms}, size, remedy)
+        share = self.error / self._following[1] if self._following[1] else 1.0
+        sources = {term.name: share * term.bound for term in self.terms}
+        estimate = self.tolerance.judge(self.value, sources, size, remedy)
         biases = sum(term.bound for term in self.terms if term.from_series)
         if estimate.status != "ok" and biases > UNSETTLED * max(abs(self.value), size):
             remedy = max((term for term in self.terms if term.from_series), key=lambda term: term.bound).remedy

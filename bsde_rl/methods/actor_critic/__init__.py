@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from bsde_rl.errors import require_count, require_number
-from bsde_rl.methods.method import TrainedMethod
+from bsde_rl.methods.method import EVENTS, STATIONARY, TrainedMethod
 from bsde_rl.settings import BUDGET, GRADED, TOLERANCE, Soap
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ class ActorCritic(TrainedMethod):
     """`iterations` and `width` describe the first stage of training; later ones grow from there."""
 
     name = "actor_critic"
-    supports = frozenset({"region", "checkpoint", "initial"})
+    supports = EVENTS | {"region", "checkpoint", "initial", STATIONARY}
     small_operations = True
     optimizer = Soap()
     discretization = GRADED

@@ -9,10 +9,11 @@ from torch.nn.functional import normalize
 
 from bsde_rl.methods.actor_critic.feature_critic import MOST_DENSE, FeatureCritic, dense_features
 from bsde_rl.methods.actor_critic.features import Hints
+from bsde_rl.methods.actor_critic.foresight import count_foresight
 from bsde_rl.methods.actor_critic.network import CENTRE_TERMS, TREND_TERMS, Network, Shape
 from bsde_rl.methods.actor_critic.pilot import Pilot
 from bsde_rl.methods.actor_critic.sums import Sums, Table
-from bsde_rl.methods.actor_critic.time_basis import TimeBasis
+from bsde_rl.methods.actor_critic.time_basis import time_basis_for
 from bsde_rl.noise import Noise
 from bsde_rl.paths.directions import main_directions
 from bsde_rl.problem.problem import Problem
@@ -108,7 +109,8 @@ def build_critic(
 ) -> FeatureCritic:
     """An untrained critic whose inputs and output are of order one on the pilot's paths."""
     double = replace(problem, dtype=torch.float64)
-    dim, basis = problem.dim, TimeBasis(problem.horizon, problem.calendar)(pilot.t)
+    time_basis = time_basis_for(problem, problem.calendar)
+    dim, basis = problem.dim, time_basis(pilot.t)
     # The centre moves with time, or a strong drift would drown the variation that matters.
     course = _regress(basis[:, :CENTRE_TERMS], pilot.x.mean(1))
     offsets = pilot.x - (basis[:, :CENTRE_TERMS] @ course)[:, None]
@@ -116,11 +118,12 @@ def build_critic(
     slope, kinked = double.payoff(pilot.end)[1][0], _is_kinked(double, pilot.end, spread, noise)
     side, sigma = _extreme_side(slope * spread, (pilot.end[0] - centre) / spread), _typical_sigma(double, pilot, spread)
     counts = {"payoff": 1, "extreme": abs(side), "squares": _SQUARES, "projections": min(dim, _PROJECTIONS)}
+    counts["foresight"] = count_foresight(double)
     features = {name: count for name, count in counts.items() if count} | dense_features(dim, dense)
     features |= {"sums": 1} if table else {}
     shape = Shape(dim, problem.noise_dim, width, features, kinked, pilot.heavy_tails, tuple(sigma.shape))
 
-    critic = FeatureCritic(double, shape, problem.calendar, noise)
+    critic = FeatureCritic(double, shape, time_basis, noise)
     network = critic.network
     if table:
         cast(Sums, network.features["sums"]).fill(table)
@@ -128,7 +131,8 @@ def build_critic(
     network.centre.copy_(course)
     network.spread.copy_(spread)
     network.value_scale.copy_(pilot.value_scale)
-    network.baseline.copy_(_regress(basis, pilot.value.mean(1)))
+    smooth = time_basis.terms - time_basis.date_terms
+    network.baseline[:smooth] = _regress(basis[:, :smooth], pilot.value.mean(1))
     if not slope.any():  # g is constant or a step, so regress the values instead
         slope = torch.einsum("gr,grd->d", pilot.value - pilot.value.mean(1, keepdim=True), offsets)[None] / spread**2
     directions, shares = main_directions(slope * spread, features["projections"], noise)

@@ -13,7 +13,7 @@ from bsde_rl.methods.actor_critic.own_critic import FunctionCritic
 from bsde_rl.methods.actor_critic.pilot import fly_pilot
 from bsde_rl.methods.actor_critic.surface import Refining, Surface
 from bsde_rl.methods.job import Job
-from bsde_rl.methods.method import Method
+from bsde_rl.methods.method import EVENTS, STATIONARY, Method
 from bsde_rl.sampling.estimate import cut_short
 from bsde_rl.solution import Solution
 
@@ -25,6 +25,7 @@ _REMEDY = "The function's own error dominates: improve it, or solve the equation
 @dataclass
 class Certify(Method):
     name = "certify"
+    supports = EVENTS - {"Exercise"} | {STATIONARY}
     small_operations = True
     discretization = ActorCritic.discretization
 
@@ -40,7 +41,7 @@ class Certify(Method):
         pilot = fly_pilot(job.problem, None, job.steps, job.noise(_PILOT))
         problem = replace(job.problem, dtype=pilot.float_type(job.tolerance))
         critic = FunctionCritic(problem, pilot, self.u, job.noise(_PROBE))
-        question = Question(0.0, problem.x0, pilot.steps, job.tolerance, pilot.hidden_payoff)
+        question = Question(0.0, job.problem.origin, pilot.steps, job.tolerance, pilot.hidden_payoff)
         correction = correction_of(critic, question, job.noise(_ESTIMATE)).first_look(self.budget)
         correction.remainder.remedy, late = _REMEDY, False
         try:

@@ -1,7 +1,7 @@
 """u at one point from a critic: the Newton step on a ladder of grids, with the terms of its error bar."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
@@ -11,21 +11,26 @@ from bsde_rl.checks.structure import confirm_structure
 from bsde_rl.margins import QUANTILE, UNSEEN
 from bsde_rl.methods.actor_critic.causes import cause_of_failure
 from bsde_rl.methods.actor_critic.critic import Critic, NoCritic
+from bsde_rl.methods.actor_critic.gap import Gap
 from bsde_rl.methods.actor_critic.policies import estimating_policy
 from bsde_rl.methods.actor_critic.remainder import MOST_POINTS, Remainder
 from bsde_rl.methods.actor_critic.sampler import NewtonSampler
 from bsde_rl.methods.actor_critic.scouting import send_scouts
+from bsde_rl.methods.actor_critic.truncation import Truncation, long_enough
+from bsde_rl.methods.actor_critic.waiting import Waiting
 from bsde_rl.noise import Noise
+from bsde_rl.paths.dates import opening
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.proposal import Rays
 from bsde_rl.paths.rays import find_rays
 from bsde_rl.paths.rollout import paths_from
+from bsde_rl.problem.problem import Problem
 from bsde_rl.sampling.estimate import Estimate, Tolerance, failure
-from bsde_rl.sampling.estimator import Estimator
+from bsde_rl.sampling.estimator import Estimator, Opening
 from bsde_rl.sampling.multilevel import SLOW, SMOOTH, Multilevel
-from bsde_rl.sampling.terms import Rounding
+from bsde_rl.sampling.terms import ErrorTerm, Rounding
 
-_LADDER, _REMAINDER, _SCOUTS, _RAYS, _ROUNDING, _PLAIN = range(6)
+_LADDER, _REMAINDER, _SCOUTS, _RAYS, _ROUNDING, _PLAIN, _GAP, _WAITING, _SPAN = range(9)
 _COARSER = 5  # than training's grid: the third grid of the ladder is then about as fine as that
 _FEWEST_TO_CONFIRM = 4  # steps of a grid that can say something of the order
 _CHEAP_SCOUTS = 32  # dimensions, up to which scouts get training's grid rather than one half as fine
@@ -40,6 +45,7 @@ class Question:
     x: Tensor
     steps: int  # of the critic's training
     tolerance: Tolerance
+    opening: Opening = field(default_factory=Opening, kw_only=True)  # x is where it leaves the path
     hidden_payoff: float  # where g was the same on all of the pilot's paths: how much it changes further out
 
 
@@ -71,13 +77,18 @@ class Correction(Estimator):
         )
         mixture = self.findings.mixture if self.plain else self.findings.modes
         self._base = max(2, round(question.steps / _COARSER))
-        halves = self._base >= 2 * _FEWEST_TO_CONFIRM and self._base % 2 == 0 and not problem.breakpoints
+        halves = self._base >= 2 * _FEWEST_TO_CONFIRM and self._base % 2 == 0 and not problem.fixed_times
         coarsest = self._base // 2 if halves else self._base
         self.sampler = NewtonSampler(critic, t, x, coarsest, mixture, self.plain)
         ladder = Multilevel(self.sampler, noise.branch(_LADDER), SLOW if problem.irregular else SMOOTH)
         self.remainder = Remainder(self.sampler, ladder, question.steps, kind, noise.branch(_REMAINDER))
         rounding = Rounding(ladder, problem.dtype, _leverage(critic, question, noise.branch(_ROUNDING)))
-        super().__init__(ladder, question.tolerance, [self.remainder, self.findings, rounding], self._unseen)
+        self.gap = Gap(self.sampler, question.steps, noise.branch(_GAP))
+        self.waiting = Waiting(self.sampler, question.steps, noise.branch(_WAITING))
+        terms: list[ErrorTerm] = [self.remainder, self.findings, rounding]
+        terms += [self.gap] * problem.agenda.exercises + [self.waiting] * bool(problem.agenda.american)
+        super().__init__(ladder, question.tolerance, terms + [Truncation(ladder)] * problem.stationary, self._unseen)
+        self.opening = question.opening
 
     def _unseen(self, samples: int) -> float:
         paths = samples * self.sampler.block
@@ -87,7 +98,7 @@ class Correction(Estimator):
     @property
     def critics_error(self) -> float:
         """What only a better critic can remove."""
-        return self.remainder.lasting + self.findings.bound
+        return self.remainder.lasting + self.findings.bound + self.gap.lasting + self.waiting.bound
 
     def _critic_in_doubt(self) -> bool:
         """Whether noise hides on which side of half the target the remainder lies."""
@@ -105,7 +116,9 @@ class Correction(Estimator):
         ):
             self.remainder.sample()
         self.looking_work = self.work
-        if self.plain or not self.kind.linear or self.sampling_work() < _WORTH_A_RIVAL or self.work > most_work:
+        problem = self.sampler.critic.problem
+        needs_critic = not self.kind.linear or problem.agenda.exercises or problem.stationary
+        if self.plain or needs_critic or self.sampling_work() < _WORTH_A_RIVAL or self.work > most_work:
             return self
         rival = self._rival().first_look(most_work - self.work)
         best, other = (rival, self) if rival.sampling_work() < self.sampling_work() else (self, rival)
@@ -137,9 +150,21 @@ class Correction(Estimator):
         return failure(cause) if cause else estimate
 
 
+def _after_opening(problem: Problem, question: Question) -> Question:
+    if not problem.agenda:
+        return replace(question, x=question.x.to(problem.dtype))
+    x = question.x.double()[None, None]
+    flow, moved = opening(problem.precise(), x.new_full((1,), question.t), x)
+    start = Opening(flow.cash.item(), flow.survival.item(), flow.offer.item())
+    return replace(question, x=moved[0, 0].to(problem.dtype) if start.survival else problem.x0, opening=start)
+
+
 def correction_of(critic: Critic, question: Question, noise: Noise) -> Correction:
     """With its scouts back, and no sample yet."""
+    question = _after_opening(critic.problem, question)
     critic = confirmed(critic, question.t, question.x, question.steps)
+    if critic.problem.stationary:
+        critic = long_enough(critic, question.x, question.steps, question.tolerance, noise.branch(_SPAN))
 
     def read(t: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         reading = critic(t, x)
@@ -148,5 +173,12 @@ def correction_of(critic: Critic, question: Question, noise: Noise) -> Correctio
     kind = driver_kind(critic.problem, question.x, read, critic.scales.value_scale.item())
     if kind.jumps:
         critic = critic.bound_to(replace(critic.problem, irregular=True))
-    rays = find_rays(critic.problem, question.t, question.x, question.steps // 2, kind.has_source, noise.branch(_RAYS))
+    rays = find_rays(
+        critic.problem,
+        question.t,
+        question.x,
+        question.steps // 2,
+        kind.has_source or bool(critic.problem.agenda),
+        noise.branch(_RAYS),
+    )
     return Correction(critic, question, kind, rays, noise)

@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -9,12 +10,16 @@ from torch import Tensor, nn
 
 from bsde_rl.function import Reading
 from bsde_rl.methods.actor_critic.time_basis import TimeBasis
+from bsde_rl.paths.barriers import land
+from bsde_rl.paths.flow import uneventful
+from bsde_rl.paths.jumps import Leap
 from bsde_rl.paths.rollout import HIDDEN_NUMBERS
 from bsde_rl.problem.cost import Cost
 from bsde_rl.problem.fingerprint import Scales
 from bsde_rl.problem.problem import Problem
 
 WALK, WALK_A_NUMBER = Cost(1e-4, 6e-9), 3e-9  # of a step with no critic, and of each number in a row
+_LANDING_SHARE = 0.7  # of a step's reading: that of V where a jump would land
 
 
 class Critic(nn.Module, ABC):
@@ -32,7 +37,8 @@ class Critic(nn.Module, ABC):
 
     @property
     def cost(self) -> Cost:
-        return self.own_cost.plus(self.problem.walking_cost).plus(self.problem.reading_cost)
+        readings = 1 + _LANDING_SHARE * len(self.problem.agenda.jumps)
+        return self.own_cost.times(readings).plus(self.problem.walking_cost).plus(self.problem.reading_cost, readings)
 
     @abstractmethod
     def differentiate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Any]:
@@ -52,6 +58,20 @@ class Critic(nn.Module, ABC):
         """The martingale, with what V gains from the scheme's own bend of the step."""
         martingale = self.martingale(reading, t, x, dt, dw)
         return martingale if bend is None else martingale + (reading.gradient * bend).sum(-1)
+
+    def beyond(self, t: Tensor, x: Tensor) -> Tensor:
+        """What follows a grid that ends here: g at T, and otherwise V itself."""
+        final = not self.problem.stationary and bool((t == self.problem.horizon).all())
+        return self.problem.terminal(x) if final else self.differentiate(t, x)[0]
+
+    def jump_gain(self, value: Tensor, t: Tensor, leaps: Sequence[Leap]) -> Tensor | float:
+        """What V is expected to gain from the jumps that came, beyond those that were due, with mean zero."""
+        gains = []
+        for leap in leaps:
+            landed = land(self.problem, uneventful(leap.landing), t, leap.landing)
+            after = landed.settle(self.differentiate(t, leap.landing)[0].nan_to_num(0.0, 0.0, 0.0))
+            gains.append(leap.surprise * (after - value))
+        return sum(gains)
 
     def describe(self) -> dict[str, Any]:
         """Plain data from which an untrained critic like this one can be made again."""
@@ -107,6 +127,9 @@ class NoCritic(Critic):
 
     def differentiate(self, t: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Any]:
         return x.new_zeros(x.shape[:2]), x.new_zeros(()).expand_as(x), None
+
+    def jump_gain(self, value: Tensor, t: Tensor, leaps: Sequence[Leap]) -> Tensor | float:
+        return 0.0
 
     def forward(self, t: Tensor, x: Tensor) -> Reading:
         value, gradient, _ = self.differentiate(t, x)

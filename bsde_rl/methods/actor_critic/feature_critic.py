@@ -8,11 +8,11 @@ from torch import Tensor
 
 from bsde_rl.function import Reading
 from bsde_rl.methods.actor_critic.critic import Critic
+from bsde_rl.methods.actor_critic.foresight import Foresight
 from bsde_rl.methods.actor_critic.network import Network, Shape
 from bsde_rl.methods.actor_critic.time_basis import TimeBasis
 from bsde_rl.methods.actor_critic.variates import Variates
 from bsde_rl.noise import Noise
-from bsde_rl.problem.calendar import Calendar
 from bsde_rl.problem.cost import Cost
 from bsde_rl.problem.fingerprint import Scales
 from bsde_rl.problem.problem import Problem
@@ -31,13 +31,13 @@ def dense_features(dim: int, dense: bool) -> dict[str, int]:
 class FeatureCritic(Critic):
     smooth = True
 
-    def __init__(self, problem: Problem, shape: Shape, calendar: Calendar | None, noise: Noise) -> None:
+    def __init__(self, problem: Problem, shape: Shape, time_basis: TimeBasis, noise: Noise) -> None:
         super().__init__()
         self.problem, self.shape, self.heavy_tails = problem, shape, shape.heavy_tails
-        self.network, self.variates = (
-            Network(shape, TimeBasis(problem.horizon, calendar), noise),
-            Variates(shape, noise),
-        )
+        self.network, self.variates = Network(shape, time_basis, noise), Variates(shape, noise)
+        for kind in self.network.kinds:
+            if isinstance(kind, Foresight):
+                kind.attach(problem, time_basis.horizon)
         self.to(problem.dtype)
         per_coordinate = 1 + sum(kind.work for kind in self.network.kinds)
         self.own_cost = Cost(_STEP_WORK, _NUMBER_WORK * (problem.size * per_coordinate + 2 * shape.width))
@@ -75,7 +75,7 @@ class FeatureCritic(Critic):
     def grown(self, width: int, dense: bool, noise: Noise) -> "FeatureCritic":
         """Perhaps wider and with quadratic forms. New units begin with no say in the output."""
         shape = replace(self.shape, width=width, features=self.shape.features | dense_features(self.shape.dim, dense))
-        larger, known = FeatureCritic(self.problem, shape, self.time_basis.calendar, noise), self.state_dict()
+        larger, known = FeatureCritic(self.problem, shape, self.time_basis, noise), self.state_dict()
         larger.network.second[: self.shape.width] = 0
         for name, tensor in larger.state_dict().items():
             if name in known:

@@ -23,6 +23,7 @@ AddGradient = Callable[[Tensor | None, Tensor], Tensor]
 
 
 class Point(NamedTuple):
+    t: Tensor
     elapsed: Tensor  # t / T
     basis: Tensor
     x: Tensor

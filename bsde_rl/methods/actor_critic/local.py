@@ -13,11 +13,14 @@ from bsde_rl.diagnostics import RegionAccuracy
 from bsde_rl.margins import NUDGE
 from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.newton import walk
+from bsde_rl.methods.actor_critic.time_basis import LIVES_IN_A_SPAN, time_basis_for
 from bsde_rl.noise import Noise
+from bsde_rl.paths.domain import pulled_inside, room_for
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import stream
 from bsde_rl.paths.rollout import rows_at_once
 from bsde_rl.paths.schemes import scheme_for
+from bsde_rl.problem.problem import Problem
 from bsde_rl.problem.region import Box
 
 LATEST = 0.99  # of the way to T: the last point at which an error is measured
@@ -27,16 +30,23 @@ _BATCHES = 32  # at least, for the standard error of a gradient
 _FLAT = 1e-2  # of the variation of u in training: it stands in where u is flat or zero over the region
 
 
+def _reach(problem: Problem, t: Tensor) -> Tensor:
+    """The typical move before the next date or the end, over that in the whole horizon."""
+    if problem.stationary:
+        return torch.full_like(t, LIVES_IN_A_SPAN**-0.5)
+    return (time_basis_for(problem, None).pace(t, t)[1] / problem.horizon).sqrt()
+
+
 def nudged(
     critic: Critic, t: Tensor, x: Tensor, move: Tensor, steps: int, noise: Noise, extrapolate: bool = False
 ) -> tuple[Tensor, Tensor]:
     """Estimates of u - V at each point and of its slope along each of its moves, both (points, moves)."""
     problem, corrections = critic.problem, []
     at_once = max(1, rows_at_once(problem) // (2 * move.shape[1]))
-    size = problem.column(
-        (NUDGE if critic.smooth and not problem.irregular else _SHORT_NUDGE) * (1 - t / problem.horizon).sqrt()
-    )
-    moves = size * torch.cat([move, -move], 1)
+    t = torch.zeros_like(t) if problem.stationary else t
+    size = problem.column((NUDGE if critic.smooth and not problem.irregular else _SHORT_NUDGE) * _reach(problem, t))
+    size = size * room_for(problem, t, x[:, None], size * move, -size * move)
+    moves = torch.cat([size * move, -size * move], 1)
     for times, point, shift in zip(*(item.split(at_once) for item in (t, x[:, None], moves)), strict=True):
         grid = make_grid(problem, steps // 2, times).refine() if extrapolate else make_grid(problem, steps, times)
         fine, *coarse = walk(
@@ -73,17 +83,18 @@ def corrected_gradient(
     problem, spread = critic.problem, critic.scales.spread
     grid, scheme = make_grid(problem, math.ceil(steps / 2), t).refine(), scheme_for(problem)
     gradient = critic(grid.times[0], x[None, None]).gradient[0, 0]
-    size = _SHORT_NUDGE * (1 - t / problem.horizon) ** 0.5
+    nudge = _SHORT_NUDGE * _reach(problem, grid.times[0]).item()
     pairs, errors = max(2, min(paths // _BATCHES, rows_at_once(problem)) // 2), []
     for _ in range(max(_BATCHES, math.ceil(paths / (2 * pairs)))):
         direction = noise.normal(1, pairs, problem.dim, dtype=problem.dtype)
+        size = nudge * room_for(problem, grid.times[0], x, nudge * spread * direction, -nudge * spread * direction)
         move = size * spread * direction
         fine, coarse = walk(
             critic, grid, x + torch.cat([move, -move], 1), stream(problem, grid, 2 * pairs, noise, copies=2), True
         )
         # Difference u itself, not u - V: the network may have a small kink at this very point.
         up, down = (fine.critic + scheme.extrapolate(fine.correction, coarse.correction)).chunk(2, 1)
-        errors.append((((up - down) / 2 - move @ gradient)[..., None] * direction)[0].mean(0) / (size * spread))
+        errors.append((((up - down) / 2 - move @ gradient)[..., None] * direction / size)[0].mean(0) / spread)
     batches = torch.stack(errors)
     return gradient + batches.mean(0), batches.std(0) / len(batches) ** 0.5
 
@@ -99,6 +110,7 @@ def spot_check(critic: Critic, region: Box, steps: int, noise: Noise) -> tuple[R
     problem, scales = critic.problem, critic.scales
     t = problem.horizon * LATEST * noise.uniform(_SPOTS) * (torch.arange(_SPOTS, device=problem.device) % 2)
     x = region.place(2 * noise.uniform(_SPOTS, problem.dim) - 1).to(problem.dtype)
+    x = pulled_inside(problem, t, x, noise)
     value_error, gradient_error = _gradient_errors(critic, t, x, 2 * steps, noise)
     reading, floor = critic(t, x[:, None]), _FLAT * scales.value_scale.item()
     value = reading.value.double()

@@ -4,18 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
+import torch
 from torch import Tensor
 
 from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.policies import exploring, training_policy
-from bsde_rl.methods.actor_critic.residual import running_cost, summed_to_the_end
+from bsde_rl.methods.actor_critic.residual import running_cost, summed_to_the_end, summed_with_events
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import draw_jitter, make_grid
 from bsde_rl.paths.increments import draw
+from bsde_rl.paths.jumps import Leap
 from bsde_rl.paths.proposal import Mixture
 from bsde_rl.paths.rollout import Paths, simulate
 from bsde_rl.paths.schemes import scheme_for
-from bsde_rl.problem.region import Box, starts
+from bsde_rl.paths.starts import starts
+from bsde_rl.problem.region import Box
 
 GROUPS = 4  # of paths in a batch; each has its own time grid
 MOST_NUMBERS = 2**21  # in one tensor. Beyond it, page faults cost more than arithmetic.
@@ -47,9 +50,16 @@ def returns_less_critic(critic: Critic, paths: Paths) -> Tensor:
     cost = running_cost(driver, paths.tilt, z)
     end_cost = running_cost(driver[1:], None if paths.tilt is None else paths.tilt[:-1], z[1:])
     dw, bend = paths.dw.flatten(0, 1), None if paths.bend is None else paths.bend.flatten(0, 1)
-    martingale = critic.expected_gain(reading, t, x, grid.dt.flatten(), dw, bend).unflatten(0, by_step)
-    rise = problem.terminal(paths.x[-1]) - reading.value.unflatten(0, by_step)
-    return summed_to_the_end(grid, rise, cost, end_cost, martingale)
+    martingale = critic.expected_gain(reading, t, x, grid.dt.flatten(), dw, bend)
+    if paths.leaps:
+        leaps = [Leap(*(column.flatten(0, 1) for column in leap)) for leap in paths.leaps]
+        martingale = martingale + critic.jump_gain(reading.value, t, leaps)
+    value, martingale = reading.value.unflatten(0, by_step), martingale.unflatten(0, by_step)
+    last = critic.beyond(grid.times[-1], paths.x[-1])
+    if paths.flow is None:
+        return summed_to_the_end(grid, last - value, cost, end_cost, martingale)
+    flow = paths.flow.decided(torch.cat([value[1:], last[None]]))
+    return summed_with_events(grid, flow, value, last, cost, end_cost, martingale)
 
 
 def training_paths(critic: Critic, batches: Batches, groups: int, noise: Noise) -> list[Paths]:
@@ -73,7 +83,7 @@ def return_losses(critic: Critic, batches: Batches, noise: Noise, guide: Critic 
     Paths follow the policy of `guide`, or else the critic's own.
     """
     numbers, scheme = (
-        batches.size * (batches.steps + len(critic.problem.breakpoints)) * critic.problem.size,
+        batches.size * (batches.steps + len(critic.problem.fixed_times)) * critic.problem.size,
         scheme_for(critic.problem),
     )
     for done in count():

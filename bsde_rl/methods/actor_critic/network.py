@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, pad
 
 from bsde_rl.methods.actor_critic.features import (
     AddGradient,
@@ -22,6 +22,7 @@ from bsde_rl.methods.actor_critic.features import (
     Projections,
     Squares,
 )
+from bsde_rl.methods.actor_critic.foresight import Foresight
 from bsde_rl.methods.actor_critic.sums import Sums
 from bsde_rl.methods.actor_critic.time_basis import TimeBasis
 from bsde_rl.noise import Noise
@@ -42,6 +43,7 @@ FEATURES: dict[str, type[Feature]] = {
     "projections": Projections,
     "forms": Forms,
     "sums": Sums,
+    "foresight": Foresight,
 }
 
 
@@ -106,7 +108,8 @@ class Network(nn.Module):
         self.second = nn.Parameter(noise.normal(width, width) / width**0.5)
         self.head = nn.Parameter(torch.zeros(1, width))
         # Each of these maps the time basis to coefficients.
-        self.first_bias = nn.Parameter(noise.normal(width, terms) * _FIRST_BIASES)
+        biases = noise.normal(width, terms - time_basis.date_terms) * _FIRST_BIASES
+        self.first_bias = nn.Parameter(pad(biases, (0, time_basis.date_terms)))
         self.first_gain = nn.Parameter(torch.zeros(width, terms))
         self.direct = nn.Parameter(torch.zeros(1 + count, terms))
         self.to(noise.device)
@@ -119,7 +122,7 @@ class Network(nn.Module):
         basis = self.time_basis(t).to(x.dtype)
         scaled = (x - (basis[:, :CENTRE_TERMS] @ self.centre)[:, None]).div_(self.spread)
         elapsed = self.time_basis.clock(t) / self.time_basis.horizon
-        return Point(elapsed, basis, x, scaled, self.spread, payoff, payoff_slope)
+        return Point(t, elapsed, basis, x, scaled, self.spread, payoff, payoff_slope)
 
     def raw_features(self, point: Point) -> tuple[Tensor, tuple[AddGradient, ...]]:
         values, adders = zip(*(kind.forward(point) for kind in self.kinds), strict=True)

@@ -13,6 +13,7 @@ from torch import Tensor
 from bsde_rl.methods.actor_critic.critic import Critic, NoCritic
 from bsde_rl.methods.actor_critic.policies import estimating_policy
 from bsde_rl.methods.actor_critic.residual import residual, running_cost
+from bsde_rl.paths.flow import Flow
 from bsde_rl.paths.grid import Grid
 from bsde_rl.paths.increments import Increment, couple
 from bsde_rl.paths.rollout import rollout
@@ -24,7 +25,7 @@ class Outcome(NamedTuple):
     critic: Tensor  # V at the start
     correction: Tensor  # its mean is u - V
     variates: Tensor  # what was subtracted from the correction, with mean zero
-    payoff: Tensor  # g, discounted
+    payoff: Tensor  # g, discounted; in a stationary problem, the most that the paths' unfinished lives may be worth
 
 
 class _OpenStep(NamedTuple):
@@ -36,6 +37,8 @@ class _OpenStep(NamedTuple):
     cost: Tensor
     martingale: Tensor
     tilt: Tensor
+    flow: Flow | None
+    lateness: Tensor | None  # the weight at the step's end over the mean one, for what arrives there at once
 
 
 class Walker:
@@ -49,10 +52,19 @@ class Walker:
             x.shape[:2], dtype=torch.float64
         )
         self._open: _OpenStep | None = None
+        # A critic near g closes its gap over the last step. With none, or with events, a jump in value comes at once.
+        sudden = isinstance(critic, NoCritic) or bool(critic.problem.agenda)
+        self._sudden = ((grid.end_weight == 0).any(1) & sudden).tolist()
+        self._end = grid.times[-1]
 
     def _close(self, step: _OpenStep, value: Tensor, end_cost: Tensor) -> None:
         start_weight, end_weight = self._start_weight[step.position], self._end_weight[step.position]
-        missed = residual(value - step.value, start_weight, step.cost, end_weight, end_cost, step.martingale)
+        if step.flow is not None:
+            flow = step.flow.decided(value.to(step.cost.dtype))
+            value, (start_weight, end_weight) = flow.continuing(value), flow.weights(start_weight, end_weight)
+            self.log_weight = self.log_weight + flow.survival.log()
+        rise = value - step.value if step.lateness is None else (value - step.value) * step.lateness
+        missed = residual(rise, start_weight, step.cost, end_weight, end_cost, step.martingale)
         self._correction = torch.addcmul(self._correction, step.weight, missed)
 
     def advance(self) -> None:
@@ -68,21 +80,29 @@ class Walker:
             self.log_weight = self.log_weight + step.log_likelihood
         # The mean weight over the step. This form stays right when f_y dt is large.
         growth = here.growth * step.dt[:, None]
-        weight = self.log_weight.exp() * torch.where(growth == 0, 1.0, growth.expm1() / growth)
+        mean = torch.where(growth == 0, 1.0, growth.expm1() / growth)
+        weight, lateness = self.log_weight.exp() * mean, None
         self.log_weight = torch.addcmul(self.log_weight, self._start_weight[step.index], here.growth)
         martingale = self.critic.expected_gain(here.reading, step.t, step.x, step.dt, step.dw, step.bend)
+        if step.leaps:
+            martingale = martingale + self.critic.jump_gain(here.reading.value, step.t, step.leaps)
+        if self._sudden[step.index]:
+            lateness = torch.where(self._end_weight[step.index] == 0, growth.exp() / mean, 1.0)
+            martingale = martingale * lateness
         self._variates = torch.addcmul(self._variates, weight, martingale)
         cost = running_cost(here.driver, here.tilt, z)
-        self._open, self.x = _OpenStep(step.index, weight, value, cost, martingale, here.tilt), step.end
+        self._open, self.x = (
+            _OpenStep(step.index, weight, value, cost, martingale, here.tilt, step.flow, lateness),
+            step.end,
+        )
 
     def finish(self) -> Outcome:
         assert self._open is not None
-        payoff = self.critic.problem.terminal(self.x)
-        nothing, weighted = torch.zeros_like(payoff), self.log_weight.exp() * payoff
-        # A critic near g closes its gap over the last step. With none, all of g arrives at T itself.
-        at_once = isinstance(self.critic, NoCritic)
-        self._close(self._open, nothing if at_once else payoff, nothing)
-        return Outcome(self._first, self._correction + at_once * weighted, self._variates, weighted)
+        critic, payoff = self.critic, self.critic.beyond(self._end, self.x)
+        self._close(self._open, payoff, torch.zeros_like(payoff))
+        if critic.problem.stationary:
+            payoff = payoff.abs() + critic.scales.value_scale
+        return Outcome(self._first, self._correction, self._variates, self.log_weight.exp() * payoff)
 
 
 @torch.no_grad()

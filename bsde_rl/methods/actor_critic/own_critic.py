@@ -14,7 +14,6 @@ from bsde_rl.methods.actor_critic.pilot import Pilot
 from bsde_rl.methods.actor_critic.time_basis import TimeBasis
 from bsde_rl.methods.actor_critic.variates import HermiteVariates
 from bsde_rl.noise import Noise
-from bsde_rl.problem.calendar import Calendar
 from bsde_rl.problem.cost import WITH_GRADIENT, Cost, count_cost
 from bsde_rl.problem.fingerprint import Scales
 from bsde_rl.problem.problem import Problem, blame, slopes
@@ -46,7 +45,7 @@ class _OwnCritic(Critic):
     def _call(self, t: Tensor, x: Tensor) -> Any:
         try:
             with self.problem.constants:
-                return self._function()(self.problem.equation.own_time(t), x)
+                return self._function()(self.problem.equation.own_time(t * (not self.problem.stationary)), x)
         except Exception as error:
             raise blame(self.label, error) from error
 
@@ -54,7 +53,7 @@ class _OwnCritic(Critic):
         training = torch.is_grad_enabled()
         with torch.enable_grad():
             x = x.detach().requires_grad_()
-            value = self._call(*self.problem.flatten(x, t, x)).to(x.dtype).reshape(x.shape[:2])
+            value = self._call(*self.problem.flatten(x, self.problem.just_after(t), x)).to(x.dtype).reshape(x.shape[:2])
             gradient = slopes(value, x, differentiable=training)[0]
         return value if training else value.detach(), gradient, None
 
@@ -104,10 +103,10 @@ class ModuleCritic(_OwnCritic):
     """
 
     def __init__(
-        self, problem: Problem, scales: Scales, heavy_tails: bool, network: Any, calendar: Calendar | None, noise: Noise
+        self, problem: Problem, scales: Scales, heavy_tails: bool, network: Any, time_basis: TimeBasis, noise: Noise
     ) -> None:
         super().__init__(problem, scales, heavy_tails)
-        self._time_basis = TimeBasis(problem.horizon, calendar)
+        self._time_basis = time_basis
         self.label = getattr(network, "__name__", "network")
         self.module = self._build(network, noise).to(problem.device).eval()  # no dropout, and no mixing of rows
         self.levels = nn.Parameter(noise.normal(1, self.time_basis.terms).zero_())
@@ -144,7 +143,7 @@ class ModuleCritic(_OwnCritic):
         return value + self.value_scale * (basis @ self.levels.T), gradient, basis
 
     def martingale(self, reading: Reading, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
-        horizon, basis = self.problem.horizon, reading.inner
+        horizon, basis = self.time_basis.horizon, reading.inner
         state = torch.stack([reading.value - self.level, reading.z.norm(dim=-1) * horizon**0.5], -1).detach()
         inputs = torch.cat([basis[:, None].expand(-1, x.shape[1], -1), (state / self.value_scale).asinh()], -1)
         hidden = nn.functional.silu(inputs @ self.hidden.T)

@@ -1,6 +1,7 @@
 """A few paths with no network, from which the tuned model takes every scale that it needs."""
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import torch
 from torch import Tensor
@@ -10,13 +11,16 @@ from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.loss import GROUPS, MOST_NUMBERS, Batches, training_paths
 from bsde_rl.methods.actor_critic.policies import SHARES
 from bsde_rl.noise import Noise
+from bsde_rl.paths.domain import pulled_inside
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import draw
 from bsde_rl.paths.proposal import Mixture
 from bsde_rl.paths.rollout import Paths, simulate
+from bsde_rl.paths.schemes import is_stiff
+from bsde_rl.paths.starts import starts
 from bsde_rl.problem.fingerprint import Scales
 from bsde_rl.problem.problem import Problem
-from bsde_rl.problem.region import Box, starts
+from bsde_rl.problem.region import Box
 from bsde_rl.sampling.estimate import Tolerance
 
 _GROUPS = 8
@@ -24,7 +28,6 @@ _TIMES_KEPT = 8
 _STILL = 1e-12  # of its size: what varies less is rounding
 _HEAVY_KURTOSIS = 25  # a Gaussian has 3, and a call at the money about 6
 _STEERED = 0.5  # variances: training follows a policy that moves paths about a standard deviation or more
-_STIFF = 0.5  # of the drift: its change within one step
 _MOST_DOUBLINGS = 6
 _FAR_REACHES = (2.0, 4.0)  # times as far as real paths
 # float32 has seven digits and exponents up to 38, and a tally takes fourth powers.
@@ -92,7 +95,7 @@ def _paths(problem: Problem, region: Box | None, steps: int, noise: Noise, reach
     pairs = min(32, max(4, MOST_NUMBERS // (_GROUPS * steps * problem.size)))
     t, x = starts(problem, region, _GROUPS, pairs, noise)
     grid = make_grid(problem, steps, t, noise.uniform(_GROUPS) * 0.9 + 0.05)
-    mirrored = x if region is None else (region.lower + region.upper).to(x) - x
+    mirrored = x if region is None else pulled_inside(problem, t, (region.lower + region.upper).to(x) - x, noise)
     return simulate(
         problem, grid, torch.cat([x, mirrored], 1), draw(problem, grid.dt, pairs, noise).widen(reach).mirror()
     )
@@ -100,10 +103,7 @@ def _paths(problem: Problem, region: Box | None, steps: int, noise: Noise, reach
 
 def _is_stable(problem: Problem, paths: Paths) -> bool:
     t, x, dt = paths.grid.times[:-1].flatten(), paths.x[:-1, :, :4].flatten(0, 1), paths.grid.dt.flatten()
-    drift = problem.drift(t, x)
-    change = problem.drift(t, x + drift * problem.column(dt)) - drift
-    unit = paths.x.flatten(0, 2).std(0).clamp(min=1e-300)
-    return bool((change / unit).norm() <= _STIFF * (drift / unit).norm() and paths.x.isfinite().all())
+    return not is_stiff(problem, t, x, dt, paths.x.flatten(0, 2).std(0)) and bool(paths.x.isfinite().all())
 
 
 def _stable_paths(problem: Problem, region: Box | None, steps: int, noise: Noise) -> tuple[Paths, int]:
@@ -118,12 +118,18 @@ def _stable_paths(problem: Problem, region: Box | None, steps: int, noise: Noise
 
 
 def _backward_values(problem: Problem, paths: Paths, payoff: Tensor) -> Tensor:
-    values, z = [payoff], torch.zeros_like(paths.dw[0])
+    values, z, chances = [payoff], torch.zeros_like(paths.dw[0]), torch.zeros_like(payoff[:, :1])
     for n in reversed(range(paths.grid.steps)):
-        driver, growth, _ = problem.linearise(paths.grid.times[n], paths.x[n], values[-1], z)
-        dt = paths.grid.dt[n, :, None]
-        moved = values[-1] + driver * dt / (1 - (growth * dt).clamp(max=0))  # implicit where that is stable
-        values.append(torch.where(moved.isfinite(), moved, values[-1]))
+        value, dt = values[-1], paths.grid.dt[n, :, None]
+        if paths.flow is not None:
+            flow = paths.flow.map(itemgetter(n))
+            chances += (flow.offer > -torch.inf).any(1, keepdim=True)
+            # A path knows its own future, so it takes only a share of each gain from stopping.
+            value = torch.lerp(flow.continuing(value), flow.settle(value), 1 / chances.clamp(min=1))
+            dt = dt * flow.lived
+        driver, growth, _ = problem.linearise(paths.grid.times[n], paths.x[n], value, z)
+        moved = value + driver * dt / (1 - (growth * dt).clamp(max=0))  # implicit where that is stable
+        values.append(torch.where(moved.isfinite(), moved, value))
     return torch.stack(values[::-1])
 
 
@@ -144,7 +150,9 @@ def fly_pilot(problem: Problem, region: Box | None, steps: int, noise: Noise) ->
     if payoff.min() == payoff.max():
         far = torch.cat([_paths(problem, region, steps, noise, reach).x[-1] for reach in _FAR_REACHES])
         hidden = (problem.terminal(far) - payoff[0, 0]).nan_to_num(0.0, 0.0, 0.0).abs().max().item()
-    t, x, value = (_thin_out(item) for item in (paths.grid.times, paths.x, _backward_values(problem, paths, payoff)))
+    values = _backward_values(problem, paths, payoff)
+    kept = slice(len(values) // 2 if problem.stationary else None)  # later, the values feel the end of the span
+    t, x, value = (_thin_out(item[kept]) for item in (paths.grid.times, paths.x, values))
     return Pilot(t, x, value, paths.x[-1].flatten(0, 1)[None], payoff.flatten(), steps, hidden)
 
 

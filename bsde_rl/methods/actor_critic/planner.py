@@ -31,6 +31,9 @@ _TRAINING_SHARE, _FIRST_SHARE = 0.7, 0.4  # of the budget at most, for all stage
 _PAYBACK, _PAYBACK_WHEN_STALLED = 1.8, 8.0  # times a stage's work: the sampling ahead that makes it worth trying
 # Work of one iteration: the optimiser's step, as much again for each grid, and the backward pass beside the forward.
 _UPDATE, _BACKWARD = 1e-3, 1.4
+_STEPS_A_PERIOD, _MOST_FOR_DATES, _STATIONARY_STEPS = 3, 36, 2
+FIRST_CHANCES, _MOST_CHANCES_GROWTH = 24, 8
+_WAITING_SHARE = 0.3  # of the target
 _SHARED_POLICY = 16  # batches that one pass of the policy serves
 
 
@@ -46,6 +49,7 @@ class Stage:
     steered: int  # paths in four that follow the policy
     extrapolated: bool
     breakpoints: int = 0  # each adds a step
+    chances: int = 0  # the dates that stand in for exercise at any time
     setbacks: int = 0  # stages that set out from this one and came out worse
     settled: bool = False  # starting again on the policy's latest paths has stopped helping
     summed: bool = False  # the network has a table of functions of each coordinate
@@ -59,7 +63,7 @@ class Stage:
 
     def work(self, cost: Cost) -> float:
         grids = 3 if self.extrapolated else 1
-        steps = grids * max(self.steps, self.steps // 2 + self.breakpoints)
+        steps = grids * max(self.steps, self.steps // 2 + self.breakpoints + self.chances)
         policy = cost(_SHARED_POLICY * self.batch, steps) / _SHARED_POLICY if self.steered else 0.0
         return self.iterations * (_UPDATE * (1 + grids) + _BACKWARD * cost(self.batch * steps, 1) + policy)
 
@@ -79,6 +83,12 @@ class Evidence:
     estimating_work: float
     looking_work: float  # of the first look at it, which the next network will need too
     budget: float
+    waiting: float = 0.0  # the error from having too few dates for exercise, in targets
+
+
+def training_steps(steps: int, dates: int, stationary: bool) -> int:
+    """A few between dates, where V changes as it does before T. A span holds several lives."""
+    return _STATIONARY_STEPS * steps if stationary else max(steps, min(_STEPS_A_PERIOD * dates, _MOST_FOR_DATES))
 
 
 def first_stage(model: ActorCritic, steps: int, dim: int, dense: bool, steers: bool, region: bool, cpu: bool) -> Stage:
@@ -170,6 +180,9 @@ def _wanted(stage: Stage, evidence: Evidence) -> Stage:
         steered=stage.steered or MIXED * evidence.steers,
         extrapolated=stage.extrapolated,
         breakpoints=stage.breakpoints,
+        chances=min(
+            math.ceil(stage.chances * min(max(evidence.waiting / _WAITING_SHARE, 1), _MOST_CHANCES_GROWTH)), MOST_STEPS
+        ),
         settled=stage.settled,
         summed=stage.summed,
     )

@@ -54,6 +54,8 @@ def _visit(sampler: NewtonSampler, points: int, steps: int, noise: Noise) -> tup
     walker = Walker(sampler.critic, grid, sampler.x.repeat(points, 1, 1), sampler.increments(grid, 1, noise))
     for _ in range(grid.steps):
         walker.advance()
+    if problem.agenda:
+        walker.finish()  # the last step's events may end the path
     return stop, walker.x, walker.log_weight[:, 0].exp() * 2 * left * (1 - fraction)
 
 

@@ -76,7 +76,7 @@ class NewtonSampler:
 
     def stretch(self, steps: int) -> float:
         """By how much breakpoints lengthen a grid of this many steps that is made directly."""
-        return max(1.0, (steps / 2 + len(self.critic.problem.breakpoints)) / steps)
+        return max(1.0, (steps / 2 + len(self.critic.problem.fixed_times)) / steps)
 
     def work(self, rows: int, steps: float) -> float:
         problem, cost = self.critic.problem, self.critic.cost

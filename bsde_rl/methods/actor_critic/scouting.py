@@ -146,7 +146,7 @@ class _Scouts:
         if within == 1:
             return self.x.new_zeros(0, dtype=torch.long)
         within = max(_FEWEST_CELLS, min(within, _SPIKE_NUMBERS // (2 * len(self.rays) * cells * problem.dim)))
-        coarse = make_grid(replace(problem, breakpoints=()), _SPIKE_STEPS, self.grid.times[0])
+        coarse = make_grid(replace(problem.uneventful(), breakpoints=()), _SPIKE_STEPS, self.grid.times[0])
         try:
             payoff = payoff_along(problem, coarse, self.x, self.rays, (FIRST_REACH, last), cells * within + 1)
         except InputError:  # so far out, the user's functions need not be defined

@@ -85,6 +85,7 @@ class _Run:
             estimating_work=correction.work,
             looking_work=correction.looking_work,
             budget=self._budget(correction.work),
+            waiting=correction.waiting.bound / (correction.target or 1.0),
         )
         return planner.next_stage(best.stage, evidence)
 
@@ -159,11 +160,12 @@ class _Run:
         footprint = survey_footprint(critic.problem, job.region, stage.finest, critic.scales.spread, noise, policy)
         hidden, policy_only = self.trainer.pilot.hidden_payoff, stage.steered == POLICY_ONLY
         refining = Refining(stage.finest, relative, self.allowed, hidden, job.seed, policy_only, absolute)
+        surface = Surface(critic, footprint, job.region, refining)
         return job.solution(
             estimate,
-            Surface(critic, footprint, job.region, refining),
+            surface,
             steps=stage.steps,
-            network_value=finite(critic.start_value()),
+            network_value=finite(surface.start_value()),
             parameters=sum(weight.numel() for weight in critic.parameters()),
             region_accuracy=accuracy,
             work=self.trainer.work,

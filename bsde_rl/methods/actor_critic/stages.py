@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from bsde_rl.diagnostics import RegionAccuracy
 from bsde_rl.errors import Divergence, InputError
 from bsde_rl.methods.actor_critic import ActorCritic, abandoned, planner
 from bsde_rl.methods.actor_critic.building import build_critic, wants_forms
+from bsde_rl.methods.actor_critic.choices import with_chances
 from bsde_rl.methods.actor_critic.correction import Correction, Question, correction_of
 from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.lines import payoff_is_nearly_a_sum, solve_lines, table_work
@@ -16,10 +18,12 @@ from bsde_rl.methods.actor_critic.own_critic import FunctionCritic, ModuleCritic
 from bsde_rl.methods.actor_critic.pilot import Pilot, fly_pilot, pilot_under_policy
 from bsde_rl.methods.actor_critic.planner import BETTER, MIXED, POLICY_ONLY, Stage
 from bsde_rl.methods.actor_critic.surface import Surface
+from bsde_rl.methods.actor_critic.time_basis import time_basis_for
 from bsde_rl.methods.actor_critic.warm_start import fit_level, level_table, warm_start
 from bsde_rl.methods.job import Job
 from bsde_rl.methods.training.loop import rise_and_fall, train
 from bsde_rl.paths.proposal import Mixture
+from bsde_rl.problem.problem import Problem
 from bsde_rl.sampling.terms import NEGLIGIBLE
 
 _PILOT, _WEIGHTS, _TRAINING, _ESTIMATE, _SPOTS, _, _WARM_START, _INITIAL, _LINES, _ABANDONED = range(10)
@@ -48,15 +52,29 @@ class FirstStageDiverged(Divergence):
         self.stage, self.critic = stage, critic
 
 
+def _same_events(first: Problem, second: Problem) -> bool:
+    """In all that shapes a network."""
+
+    def outline(problem: Problem) -> list[Any]:
+        listed = problem.agenda.listed
+        faces = [None if item.speeds is None else len(item.speeds) for item in listed]
+        return [problem.stationary, faces, *((item.label, item.dates, list(item.event.functions)) for item in listed)]
+
+    return outline(first) == outline(second)
+
+
 class Trainer:
     def __init__(self, job: Job, model: ActorCritic) -> None:
         self.job, self.model = job, model
-        self.pilot = fly_pilot(job.problem, job.region, job.steps, job.noise(_PILOT))
-        self.problem = replace(job.problem, dtype=self.pilot.float_type(job.tolerance))
+        self.chances = max(planner.FIRST_CHANCES, job.steps) * bool(job.problem.agenda.american)
+        problem = with_chances(job.problem, self.chances)
+        steps = planner.training_steps(job.steps, len(problem.agenda.dates), problem.stationary)
+        self.pilot = fly_pilot(problem, job.region, steps, job.noise(_PILOT))
+        self.problem = replace(problem, dtype=self.pilot.float_type(job.tolerance))
         self.work, self.iterations = 0.0, 0
 
     def correction(self, stage: Stage, critic: Critic) -> Correction:
-        question = Question(0.0, self.problem.x0, stage.finest, self.job.tolerance, self.pilot.hidden_payoff)
+        question = Question(0.0, self.job.problem.origin, stage.finest, self.job.tolerance, self.pilot.hidden_payoff)
         correction = correction_of(critic, question, self.job.noise(_ESTIMATE, stage.index))
         if stage.steered == POLICY_ONLY or stage.settled:
             noise, findings = self.job.noise(_ABANDONED, stage.index), correction.findings
@@ -66,11 +84,11 @@ class Trainer:
 
     def _new_critic(self, stage: Stage, pilot: Pilot) -> Critic:
         noise = self.job.noise(_WEIGHTS, stage.index)
+        problem = with_chances(self.problem, stage.chances)
         if self.model.network is None:
-            return build_critic(self.problem, pilot, stage.width, stage.dense, noise)
-        own = ModuleCritic(
-            self.problem, pilot.scales, pilot.heavy_tails, self.model.network, self.problem.calendar, noise
-        )
+            return build_critic(problem, pilot, stage.width, stage.dense, noise)
+        time_basis = time_basis_for(problem, problem.calendar)
+        own = ModuleCritic(problem, pilot.scales, pilot.heavy_tails, self.model.network, time_basis, noise)
         own.probe(pilot, noise)
         own.count()
         return own
@@ -113,7 +131,7 @@ class Trainer:
         steers = pilot.is_steered(problem, pilot.value, problem.pull_back(pilot.t, pilot.x, slope))
         dense, on_cpu, region = wants_forms(problem, pilot), problem.device.type == "cpu", bool(self.job.region)
         stage = planner.first_stage(self.model, pilot.steps, problem.dim, dense, steers, region, on_cpu)
-        return planner.with_breakpoints(stage, len(problem.breakpoints))
+        return replace(planner.with_breakpoints(stage, len(problem.breakpoints)), chances=self.chances)
 
     def _initial(self, stage: Stage) -> tuple[Stage, Critic, float] | None:
         """The stage that goes on from the user's earlier solution, with its critic and loss, if that is any help."""
@@ -127,6 +145,8 @@ class Trainer:
                 f"initial has d = {surface.problem.dim} and {surface.problem.noise_dim} noises, but this equation has "
                 f"d = {problem.dim} and {problem.noise_dim}."
             )
+        if not _same_events(surface.problem, problem):
+            return None
         critic = surface.critic.bound_to(problem).to(problem.device)
         critic.stretch_time()
         stage = planner.continuing_stage(stage, critic.size, surface.refining.policy_only)
@@ -176,6 +196,8 @@ class Trainer:
             return None if moved is None else self._from_table(best, stage, moved, math.inf, budget)
         if best.stage.index or best.stage.setbacks or self.model.network is not None or self.job.region is not None:
             return None
+        if self.problem.agenda or self.problem.stationary:
+            return None
         affordable = table_work(best.critic, stage.steps) < _TABLE_SHARE * budget
         # A table goes on straight beyond its ends, which is where heavy tails have their variance.
         if self.pilot.heavy_tails or not (affordable and payoff_is_nearly_a_sum(self.job.problem, self.pilot)):
@@ -196,6 +218,8 @@ class Trainer:
             return summed, moved is not None
         if moved is None:
             critic = best.critic.grown(stage.width, stage.dense, job.noise(_WEIGHTS, stage.index))
+            if stage.chances != best.stage.chances:
+                critic = critic.bound_to(with_chances(critic.problem, stage.chances))
             return self._look(stage, critic, self._train(stage, critic, None, explore), budget), False
         stage = planner.restart_stage(self.model, best.stage, stage)
         critic = self._new_critic(stage, moved)

@@ -35,10 +35,9 @@ class HermiteVariates(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """Z . dw, the sum of the higher terms, a spare gate, dw / sqrt(dt), and the square of that less one."""
         # Near a kink the Hessian grows like the inverse square root of the time left.
-        horizon, now = time_basis.horizon, time_basis.clock(t)
-        passing = time_basis.clock(t + dt) - now
-        size = (passing / (horizon * (horizon - now)).sqrt()).to(dw.dtype)[:, None]
-        ratio = (passing / (horizon - now)).sqrt().to(dw.dtype)[:, None]
+        horizon, (passing, left) = time_basis.horizon, time_basis.pace(t, dt)
+        size = (passing / (horizon * left).sqrt()).to(dw.dtype)[:, None]
+        ratio = (passing / left).sqrt().to(dw.dtype)[:, None]
         dt = dt.to(dw.dtype)[:, None]
         first_order = (z * dw).sum(-1)
 

@@ -16,7 +16,7 @@ from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.feature_critic import FeatureCritic
 from bsde_rl.methods.actor_critic.loss import Batches, returns_less_critic, training_paths
 from bsde_rl.methods.actor_critic.own_critic import ModuleCritic
-from bsde_rl.methods.actor_critic.residual import summed_to_the_end
+from bsde_rl.methods.actor_critic.residual import summed_to_the_end, summed_with_events
 from bsde_rl.noise import Noise
 from bsde_rl.paths.rollout import Paths
 
@@ -49,7 +49,18 @@ def _jacobian(critic: Critic, terms: Terms, paths: Paths) -> Tensor:
     value, cost, martingale = (
         (part[..., None] * basis[:, None, None]).flatten(2).unflatten(0, by_step) for part in parts
     )
-    return summed_to_the_end(paths.grid, -value, cost, cost[1:], martingale).flatten(0, 2)
+    last = torch.zeros_like(value[0])
+    if problem.stationary:
+        end = terms(paths.grid.times[-1], paths.x[-1], problem.terminal(paths.x[-1]))
+        last = (end[..., None] * basis[0]).flatten(2)
+    if paths.flow is None:
+        return summed_to_the_end(paths.grid, last - value, cost, cost[1:], martingale).flatten(0, 2)
+    following = torch.cat(
+        [reading.value.unflatten(0, by_step)[1:], critic.beyond(paths.grid.times[-1], paths.x[-1])[None]]
+    )
+    flow = paths.flow.decided(following).map(lambda column: column[..., None])
+    flow = flow._replace(cash=torch.zeros_like(flow.cash))
+    return summed_with_events(paths.grid, flow, value, last, cost, cost[1:], martingale).flatten(0, 2)
 
 
 def _fit(critic: Critic, weights: Tensor, terms: Terms, paths: Paths) -> float:
@@ -72,7 +83,9 @@ def _fit(critic: Critic, weights: Tensor, terms: Terms, paths: Paths) -> float:
 
 
 def _paths(critic: Critic, batches: Batches, noise: Noise, most_groups: int = _MOST_GROUPS) -> Paths:
-    fitting = _MOST_NUMBERS // (batches.size * batches.steps * (critic.problem.dim + 200))
+    fitting = _MOST_NUMBERS // (
+        batches.size * max(batches.steps, len(critic.problem.agenda.dates)) * (critic.problem.dim + 200)
+    )
     groups = max(_FEWEST_GROUPS, min(most_groups, fitting))
     return training_paths(critic, replace(batches, extrapolated=False), groups, noise)[0]
 

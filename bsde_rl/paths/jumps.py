@@ -1,0 +1,79 @@
+"""Jumps. Each path has its own sequence of waits and marks, so grids and nudged copies share their jumps.
+
+A jump falls due when the integral of the intensity uses up the wait, and is made at the end of that step.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bsde_rl.errors import InputError
+from bsde_rl.noise import Noise
+from bsde_rl.paths.increments import JumpSeed
+from bsde_rl.problem.agenda import Listed
+from bsde_rl.problem.events import Jumps
+from bsde_rl.problem.problem import Problem
+
+_TABLE, _SPARE_MARKS = range(2)
+_MOST_IN_A_STEP = 1e4
+
+
+class Leap(NamedTuple):
+    """For a control variate: the surprise times any function of the landing has mean zero."""
+
+    count: Tensor  # of jumps in the step
+    surprise: Tensor  # the count less its mean
+    landing: Tensor  # of a jump from the step's start: the first one made, or else one with a fresh mark
+
+
+def intensity(problem: Problem, item: Listed[Jumps], t: Tensor, x: Tensor) -> Tensor:
+    rate = problem.ask(item, "intensity", t, x)
+    if (rate < 0).any():
+        raise InputError(
+            f"The intensity of {item.label} is {rate.min():.3g} at a point that paths reach. It must not be negative: "
+            "clamp it, as in rate.clamp(min=0)."
+        )
+    return rate
+
+
+class Arrivals:
+    """Of one kind of jump, for one rollout."""
+
+    def __init__(self, problem: Problem, index: int, seed: JumpSeed, x: Tensor) -> None:
+        self.problem, self.item, self.drawn = problem, problem.agenda.jumps[index], (len(x), seed.rows)
+        noise = Noise(problem.device, seed.key, index)
+        self.noise, self.spare = noise.branch(_TABLE), noise.branch(_SPARE_MARKS)
+        self.table, self.copies = self._layers(2), x.shape[1] // seed.rows
+        groups, rows = (torch.arange(size, device=x.device) for size in x.shape[:2])
+        self.source = (groups[:, None] * seed.rows + rows % seed.rows).flatten()
+        self.made, self.wait = torch.zeros_like(self.source), self.table[0, self.source, 0]
+
+    def _layers(self, count: int) -> Tensor:
+        """For this many more jumps of each path: a wait, and then the mark."""
+        shape, dtype = (count, self.drawn[0] * self.drawn[1]), self.problem.dtype
+        waits = -(1 - self.noise.uniform(*shape, 1)).log().to(dtype)
+        return torch.cat([waits, self.noise.normal(*shape, self.item.event.mark_dim, dtype=dtype)], -1)
+
+    def _next(self, rows: Tensor) -> Tensor:
+        while self.made.max() >= len(self.table):
+            self.table = torch.cat([self.table, self._layers(len(self.table))])
+        return self.table[self.made[rows], self.source[rows]]
+
+    def jump(self, t: Tensor, x: Tensor, dt: Tensor, end: Tensor) -> tuple[Tensor, Leap, Tensor]:
+        """The end after this step's jumps, and the log likelihood that undoes their haste."""
+        problem, item, middle = self.problem, self.item, t + dt / 2
+        expected = (intensity(problem, item, middle, x) * dt.to(x)[:, None]).clamp(max=_MOST_IN_A_STEP)
+        self.wait = self.wait - item.haste * expected.flatten()
+        marks = self.spare.normal(*self.drawn, item.event.mark_dim, dtype=x.dtype).tile(self.copies, 1)
+        before, flat, times = self.made.clone(), end.flatten(0, 1).clone(), middle.repeat_interleave(x.shape[1])
+        rows = (self.wait < 0).nonzero()[:, 0]
+        marks.flatten(0, 1)[rows] = self._next(rows)[:, 1:]
+        while len(rows):
+            flat[rows] += problem.ask(item, "move", times[rows], flat[rows], self._next(rows)[:, 1:])
+            self.made[rows] += 1
+            self.wait[rows] += self._next(rows)[:, 0]
+            rows = rows[self.wait[rows] < 0]
+        count = (self.made - before).view_as(expected).to(x.dtype)
+        leap = Leap(count, count - expected, x + problem.ask(item, "move", middle, x, marks))
+        return flat.view_as(end), leap, (item.haste - 1) * expected - count * x.new_tensor(item.haste).log()
