@@ -51,6 +51,8 @@ def with_costs(problem: Problem) -> Problem:
     for item in problem.agenda.listed:
         own = _event_cost(problem, item)
         walking = walking.plus(_EVENT_STEP[type(item.event)]).plus(own, 1 if item.dates else WITH_GRADIENT)
+        if item.uneven and item in problem.agenda.barriers:
+            walking = walking.plus(own.plus(diffuse), WITH_GRADIENT)
         if item.speeds is not None:
             walking = walking.plus(Cost(0.0, _FACE * len(item.speeds))).plus(diffuse, WITH_GRADIENT * (not item.dates))
             reading = reading.plus(Cost(0.0, _FACE * len(item.speeds))).plus(terminal, WITH_GRADIENT)

@@ -9,7 +9,7 @@ from torch import Tensor
 from bsde_rl.checks.scouts import Points
 from bsde_rl.errors import InputError
 from bsde_rl.noise import Noise
-from bsde_rl.paths.barriers import STILL, end_value
+from bsde_rl.paths.barriers import STILL, end_value, nearness
 from bsde_rl.paths.dates import opening
 from bsde_rl.paths.domain import distances, one_face
 from bsde_rl.paths.jumps import intensity
@@ -20,6 +20,7 @@ from bsde_rl.problem.problem import Problem
 _NEAREST, _NUMBERS = 16, 2**20  # points that give a face its speed, and numbers in one call
 _ENOUGH_JUMPS, _MOST_JUMPS = 0.3, 1e4  # on one path, on average
 _MOST_HASTE = 1e9
+_EVEN_SPEED = 1e-3
 _REACHES, _BISECTIONS, _LEFT_BY_A_STEP = (0.3, 1.0, 3.0), 24, 1e-2
 
 
@@ -102,7 +103,9 @@ def measure_events(problem: Problem, points: Points, noise: Noise) -> Problem:
             if item.dates is None:
                 _require_continuous(problem, item, t, x, noise)
             times = t if item.dates is None else t.new_tensor(item.dates)[torch.arange(len(t)) % len(item.dates)]
-            return replace(item, speeds=_speeds(problem, item, times, x))
+            item = replace(item, speeds=_speeds(problem, item, times, x))
+            near, half_way = (nearness(problem, replace(item, uneven=flag), times, x).gaps for flag in (False, True))
+            return replace(item, uneven=not torch.allclose(near, half_way, rtol=_EVEN_SPEED, equal_nan=True))
         return replace(item, haste=_haste(problem, item, t, x)) if isinstance(item.event, Jumps) else item
 
     return replace(problem, agenda=problem.agenda.with_each(measured)) if len(x) else problem

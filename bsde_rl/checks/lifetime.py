@@ -66,9 +66,9 @@ def find_span(problem: Problem, noise: Noise) -> Problem:
                 problem, f"its paths do not end: at t = {time:.3g}, {min(left, 1):.0%} of their weight is left"
             )
         decay = time / -math.log(left)  # a stiff drift kept the legs short
-        return replace(problem, span=decay * -math.log(LEFT_AT_THE_END))
+        return replace(problem, span=decay * -math.log(LEFT_AT_THE_END), half_life=passed[_HALF])
     decay = max(passed[_MEASURED] - passed[_LATE], leg) / math.log(_LATE / _MEASURED)
     span = time + decay * math.log(_MEASURED / LEFT_AT_THE_END)
     if span > _MOST_HALF_LIVES / _LEGS_A_LIFE * passed[_LATE]:
         raise _never(problem, "its paths end too slowly: some go on for ever longer")
-    return replace(problem, span=span)
+    return replace(problem, span=span, half_life=passed[_HALF])

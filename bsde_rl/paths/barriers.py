@@ -18,6 +18,7 @@ from bsde_rl.problem.problem import Problem
 
 STILL = 1e-15  # the speed of a face that no noise crosses: it keeps the arithmetic finite
 _SURELY_MISSED = 40.0  # 2ab, beyond which the chance of a touch is below rounding
+_FAR, _MOST_CHANGE = 1.0, 2.0  # standard deviations, and a ratio of speeds: beyond them only coarse grids are affected
 _WORTH_A_VALUE = 1e-8  # the chance of a touch
 
 
@@ -27,14 +28,26 @@ class Nearness(NamedTuple):
     normal: Tensor  # the unit direction of the noise that leads away from it
 
 
-def nearness(problem: Problem, item: Listed[Absorb], t: Tensor, x: Tensor) -> Nearness:
-    """The nearest face has its own speed. The others have their typical ones, which is of first order too."""
-    found, face, gradient = one_face(problem, item, t, x)
+def _noise_normal(problem: Problem, t: Tensor, x: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
     normal = problem.pull_back(t, x, gradient)
     speed = torch.linalg.vector_norm(normal, dim=-1, keepdim=True).clamp(min=STILL)
+    return normal / speed, speed
+
+
+def nearness(problem: Problem, item: Listed[Absorb], t: Tensor, x: Tensor) -> Nearness:
+    """The nearest face has its own speed. The others have their typical ones, which is of first order too.
+
+    A speed that varies is taken half way to the face. That removes most of the bias, as of a price against its log.
+    """
+    found, face, gradient = one_face(problem, item, t, x)
+    normal, speed = _noise_normal(problem, t, x, gradient)
     own = found.gather(-1, face) / speed
+    if item.uneven:
+        half_way = x - problem.diffuse(t, x, normal * (own / 2).clamp(max=_FAR * problem.horizon**0.5))
+        change = speed / _noise_normal(problem, t, half_way, one_face(problem, item, t, half_way, face)[2])[1]
+        own = own * change.nan_to_num(1.0).clamp(1 / _MOST_CHANGE, _MOST_CHANGE)
     gaps = own if found.shape[-1] == 1 else (found if item.speeds is None else found / item.speeds.to(found))
-    return Nearness(gaps.scatter(-1, face, own), face, normal / speed)
+    return Nearness(gaps.scatter(-1, face, own), face, normal)
 
 
 def _missed(before: Tensor, after: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """The randomness of a step. Only this file knows what it consists of."""
 
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -63,19 +62,3 @@ def draw(problem: Problem, dt: Tensor, rows: int, noise: Noise) -> Increment:
 def stream(problem: Problem, grid: Grid, rows: int, noise: Noise, copies: int = 1) -> Iterator[Increment]:
     """One step at a time, so that memory does not grow with the grid."""
     return (draw(problem, dt, rows // copies, noise).tile(copies) for dt in grid.dt)
-
-
-def couple(increments: Iterator[Increment]) -> tuple[Iterator[Increment], Iterator[Increment]]:
-    """The same noise for a grid and for one half as fine, which must follow two steps behind."""
-    waiting: deque[Increment] = deque()
-
-    def fine() -> Iterator[Increment]:
-        for increment in increments:
-            waiting.append(increment)
-            yield increment
-
-    def coarse() -> Iterator[Increment]:
-        while True:
-            yield waiting.popleft().merge(waiting.popleft())
-
-    return fine(), coarse()

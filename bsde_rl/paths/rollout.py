@@ -45,12 +45,16 @@ class Step(Generic[Decided]):
     dt: Tensor
     x: Tensor
     decision: Decided
-    dw: Tensor  # with the push and without the tilt: Brownian, once weighted by the likelihood ratio
-    log_likelihood: Tensor | None  # of this step, under importance sampling
+    increment: Increment  # with the push and without the tilt: Brownian, once weighted by its likelihood ratio
+    log_likelihood: Tensor | None  # of this step under importance sampling, with its jumps
     bend: Tensor | None  # a move of x beyond sigma dw, with mean zero
     end: Tensor
     flow: Flow | None = None  # if the equation has events
     leaps: tuple[Leap, ...] = ()
+
+    @property
+    def dw(self) -> Tensor:
+        return self.increment.dw
 
 
 def _sum(first: Tensor | None, second: Tensor | None) -> Tensor | None:
@@ -68,7 +72,8 @@ def rollout(
             shift = decision.push * problem.column(dt)
             log_likelihood, dw = -(decision.push * (dw + shift / 2)).sum(-1), dw + shift
         end, bend = scheme.move(t, x, dt, dw, decision.tilt)
-        step = Step(index, t, dt, x, decision, dw, _sum(increment.log_likelihood, log_likelihood), bend, end)
+        felt = Increment(dw, _sum(increment.log_likelihood, log_likelihood), increment.jumps)
+        step = Step(index, t, dt, x, decision, felt, felt.log_likelihood, bend, end)
         if course is not None:
             step.end, step.flow, bend, step.leaps, log_likelihood = course.follow(index, x, dw, end, increment.jumps)
             step.bend, step.log_likelihood = _sum(step.bend, bend), _sum(step.log_likelihood, log_likelihood)

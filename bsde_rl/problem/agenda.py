@@ -19,12 +19,13 @@ SAME_TIME = 1e-6  # of the horizon: a date given in float32 is still that date
 Kind = TypeVar("Kind", bound=Event, covariant=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Listed(Generic[Kind]):
     event: Kind
     label: str
     dates: tuple[float, ...] | None  # None if it may act at any time
     speeds: Tensor | None = None  # (faces,): |sigma' grad distance|, as it typically is near each face
+    uneven: bool = False  # that speed changes on the way to a face
     haste: float = 1.0  # rare jumps are drawn this many times too often, and weighted down
 
     @property

@@ -10,7 +10,7 @@ from bsde_rl import Discretization
 from bsde_rl.checks.prepare import prepare
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
-from bsde_rl.paths.increments import Increment, couple, draw, stream
+from bsde_rl.paths.increments import Increment, draw, stream
 from bsde_rl.paths.rollout import Decision, paths_from_x0, rollout, simulate
 from bsde_rl.paths.schemes import AdditiveHeun, Euler, Exact, Heun, Lognormal, Platen, Skewed, scheme_for
 
@@ -66,15 +66,6 @@ def test_an_exact_step_ends_at_one_point_on_any_grid():
     ]
     assert type(scheme_for(problem)) is Exact
     torch.testing.assert_close(*ends)
-
-
-def test_coupled_streams_share_their_noise():
-    problem = prepare(equation(), Discretization())
-    fine, coarse = couple(stream(problem, make_grid(problem, 4), 6, Noise(CPU, 0), copies=2))
-    for _ in range(2):
-        first, second, both = next(fine).dw, next(fine).dw, next(coarse).dw
-        assert torch.equal(first + second, both)
-        assert torch.equal(both[:, :3], both[:, 3:])
 
 
 def test_a_tilt_moves_the_mean_and_a_push_does_not():

@@ -18,7 +18,7 @@ from bsde_rl.noise import Noise
 from bsde_rl.paths.directions import main_directions
 from bsde_rl.problem.problem import Problem
 
-_SQUARES, _PROJECTIONS = 3, 8
+_SQUARES, _PROJECTIONS, _LEADERS = 3, 8, 2
 _DENSE_AT_ONCE = 32  # up to this d, quadratic forms cost too little to wait for a sign that they are needed
 _COUPLED = 0.03  # of g's squared slope, which neither projections nor squares can hold
 _ONE_COORDINATE = 0.95  # of g's squared slope
@@ -44,6 +44,23 @@ def _extreme_side(slope: Tensor, scaled: Tensor) -> int:
         return 0
     scaled = (scaled - scaled.mean(0))[active]
     return 1 if (scaled.gather(1, leader[:, None]).mean() > scaled.mean()) else -1
+
+
+def _prices(problem: Problem, pilot: Pilot, slope: Tensor) -> tuple[Tensor, Tensor] | None:
+    """If g follows one of several positive, noisy coordinates: what a unit of each counts, and their move in ln x."""
+    end = pilot.end[0]
+    noisy = problem.diffuse(pilot.t.new_zeros(len(end)), end, end.new_ones(len(end), problem.noise_dim).cumsum(1).sin())
+    priced = (pilot.x.amin((0, 1)) > 0) & noisy.any(0)
+    leads = (slope != 0) & priced
+    if leads.any(0).sum() < 2:
+        return None
+    # One that never led counts as the others do, either by its price or by its performance since the start.
+    seen, units = leads.any(0), (slope.abs() * leads).sum(0) / leads.sum(0)
+    guess = min((torch.ones_like(units), 1 / problem.x0), key=lambda guess: (units / guess)[seen].log().std().item())
+    factor = (units / guess)[seen].median()
+    units = torch.where(seen, units, factor * guess) * priced
+    logs = (end * units)[:, priced].log()
+    return units / logs.median().exp(), (logs - logs.mean(1, keepdim=True)).std(0).mean()
 
 
 def _is_kinked(problem: Problem, x: Tensor, spread: Tensor, noise: Noise) -> bool:
@@ -118,10 +135,14 @@ def build_critic(
     slope, kinked = double.payoff(pilot.end)[1][0], _is_kinked(double, pilot.end, spread, noise)
     side, sigma = _extreme_side(slope * spread, (pilot.end[0] - centre) / spread), _typical_sigma(double, pilot, spread)
     counts = {"payoff": 1, "extreme": abs(side), "squares": _SQUARES, "projections": min(dim, _PROJECTIONS)}
+    prices = _prices(double, pilot, slope) if side and problem.agenda else None
+    if prices is not None:
+        counts |= {"extreme": 0, "leaders": _LEADERS}
+    floor = sum(counts.values()) if problem.agenda.exercises else None
     counts["foresight"] = count_foresight(double)
     features = {name: count for name, count in counts.items() if count} | dense_features(dim, dense)
     features |= {"sums": 1} if table else {}
-    shape = Shape(dim, problem.noise_dim, width, features, kinked, pilot.heavy_tails, tuple(sigma.shape))
+    shape = Shape(dim, problem.noise_dim, width, features, kinked, pilot.heavy_tails, tuple(sigma.shape), floor)
 
     critic = FeatureCritic(double, shape, time_basis, noise)
     network = critic.network
@@ -136,5 +157,5 @@ def build_critic(
     if not slope.any():  # g is constant or a step, so regress the values instead
         slope = torch.einsum("gr,grd->d", pilot.value - pilot.value.mean(1, keepdim=True), offsets)[None] / spread**2
     directions, shares = main_directions(slope * spread, features["projections"], noise)
-    _scale_features(network, double, pilot, Hints(centre, spread, pilot.value_scale, directions, shares, side))
+    _scale_features(network, double, pilot, Hints(centre, spread, pilot.value_scale, directions, shares, side, prices))
     return critic.bound_to(problem)

@@ -22,6 +22,7 @@ class Choices(NamedTuple):
     position: Tensor  # of the date in the grid
     x: Tensor  # from which the path would go on
     margin: Tensor  # by how much the offer beats the critic's value of going on
+    forgone: Tensor  # the sum of the margins at the rule's earlier stops
     weight: Tensor  # of the path there, over the number of paths
     first: Tensor  # the rule stops here, and has not before
     abrupt: Tensor  # since the date before, the path has started or jumped, or u has
@@ -45,14 +46,15 @@ def find_choices(sampler: NewtonSampler, grid: Grid, noise: Noise) -> tuple[Choi
     x, changed = sampler.x.repeat(1, rows, 1), torch.isin(grid.times, grid.times.new_tensor(problem.changes))
     weight, flow, found = torch.full_like(x[..., 0], 1 / rows, dtype=torch.float64), None, []
     going, abrupt = torch.ones_like(weight, dtype=torch.bool), torch.ones_like(weight, dtype=torch.bool)
+    forgone = torch.zeros_like(weight)
     for step in rollout(problem, grid, x, sampler.increments(grid, rows, noise), estimating_policy(critic)):
         if flow is not None:
             stops = flow.offer >= (continuing := flow.continuing(step.decision.reading.value))
             margin, offered = (flow.offer - continuing) / flow.survival, flow.offer > -torch.inf
             position = torch.full_like(weight, step.index, dtype=torch.long)
-            here = Choices(position, step.x, margin, weight, stops & going, abrupt)
+            here = Choices(position, step.x, margin, forgone, weight, stops & going, abrupt)
             found.append(here.select(offered & (weight > 0)))
-            going = going & ~stops
+            going, forgone = going & ~stops, forgone + margin.nan_to_num(0.0, 0.0, 0.0).relu()
             abrupt = (abrupt & ~offered.any()) | changed[step.index]
         assert step.flow is not None
         flow, exponent = step.flow, step.decision.growth * step.dt[:, None]
@@ -61,5 +63,5 @@ def find_choices(sampler: NewtonSampler, grid: Grid, noise: Noise) -> tuple[Choi
         )
         for leap in step.leaps:
             abrupt = abrupt | (leap.count > 0)
-    nothing = Choices(weight.long(), x, weight, weight, going, going).select(torch.zeros_like(going))
+    nothing = Choices(weight.long(), x, weight, weight, weight, going, going).select(torch.zeros_like(going))
     return Choices(*map(torch.cat, zip(*found or [nothing], strict=True))), critic.cost(rows, grid.steps)

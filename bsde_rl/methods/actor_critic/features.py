@@ -42,6 +42,7 @@ class Hints(NamedTuple):
     directions: Tensor  # in which g varies
     shares: Tensor  # of that variation, along each
     side: int  # 1 if g follows the largest coordinate, and -1 the smallest
+    prices: tuple[Tensor, Tensor] | None  # if those are prices: the weight of each or 0, and a typical move of ln x
 
 
 class Shock(NamedTuple):

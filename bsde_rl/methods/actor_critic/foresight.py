@@ -45,8 +45,9 @@ def _of_boundary(problem: Problem, item: Listed[Any], t: Tensor, x: Tensor, gaps
 
 
 def _columns(problem: Problem, speeds: list[Tensor], t: Tensor, x: Tensor, life: Tensor) -> list[Tensor]:
+    """The payoffs of exercise come first."""
     columns, speeds = [], speeds[::-1]
-    for item in problem.agenda.listed:
+    for item in sorted(problem.agenda.listed, key=lambda item: not isinstance(item.event, Exercise)):
         (date, ahead), own = _next_date(item, t), []
         if isinstance(item.event, Exercise | Payment):
             own = [problem.ask(item, name, date, x) for name in item.event.functions]

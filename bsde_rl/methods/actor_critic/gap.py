@@ -1,8 +1,9 @@
 """By how much the best stopping rule can beat ours.
 
-That is at most the expected sum, over all dates of paths that never stop, of what each of our choices loses against
-the other one, where going on is worth what it earns under our rule. Nested paths measure that worth. Their noise can
-only raise the mean of a loss, which is the safe side.
+Along paths that never stop, each of our choices may lose against the other one, where going on is worth what it earns
+under our rule. Andersen and Broadie's bound is at most the expected sum of those losses, where a missed stop counts
+only beyond what was given up to get there. Nested paths measure each loss. Their noise can only raise its mean, which
+is the safe side.
 """
 
 import math
@@ -13,10 +14,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bsde_rl.margins import CLEAR_CHOICE, EVEN_CHOICES, QUANTILE
+from bsde_rl.margins import CLEAR_CHOICE, COSTLY_DELAY, EVEN_CHOICES, QUANTILE
 from bsde_rl.methods.actor_critic.choices import Choices, find_choices
 from bsde_rl.methods.actor_critic.critic import Critic
-from bsde_rl.methods.actor_critic.newton import Walker
+from bsde_rl.methods.actor_critic.newton import walk
 from bsde_rl.methods.actor_critic.sampler import NewtonSampler
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import Grid, make_grid
@@ -43,11 +44,9 @@ def _corrections(critic: Critic, grid: Grid, points: Choices, paths: int, noise:
             replace(grid, times=grid.times[first : last + 1]),
         )
         for rows in (slice(row, row + at_once) for row in range(0, len(x), at_once)):
-            walker = Walker(critic, period, x[None, rows], stream(problem, period, len(x[rows]), noise))
-            for _ in range(period.steps):
-                walker.advance()
-            total[owner[rows]] += weight[rows] * walker.finish().correction[0]
-            x[rows], weight[rows] = walker.x[0], weight[rows] * walker.log_weight[0].exp()
+            outcome = walk(critic, period, x[None, rows], stream(problem, period, len(x[rows]), noise))[0]
+            total[owner[rows]] += weight[rows] * outcome.correction[0]
+            x[rows], weight[rows] = outcome.end[0], weight[rows] * outcome.weight[0]
             work += critic.cost(len(x[rows]), period.steps + 1)
         owner, x, weight = (item[weight > 0] for item in (owner, x, weight))
     return total.view(-1, paths), work
@@ -64,10 +63,11 @@ def _losses(critic: Critic, grid: Grid, points: Choices, noise: Noise) -> tuple[
         sums[:, doubtful] += torch.stack([torch.ones_like(found), found, found.square()]).sum(2)
         (count, mean, square), work = (sums[0], *(sums[1:] / sums[0])), work + own_work
         margin, standard_error = points.margin - mean, ((square - mean.square()) / (count - 1)).sqrt()
-        doubtful = doubtful[(margin.abs() < CLEAR_CHOICE * standard_error)[doubtful]]
+        loss = torch.where(points.margin >= 0, -margin, margin - COSTLY_DELAY * points.forgone)
+        doubtful = doubtful[(loss.abs() < CLEAR_CHOICE * standard_error)[doubtful]]
         if not len(doubtful):
             break
-    return torch.where(points.margin >= 0, -margin, margin).clamp(min=0), work
+    return loss.clamp(min=0), work
 
 
 def _chances(choices: Choices) -> Tensor:

@@ -13,7 +13,7 @@ from bsde_rl.diagnostics import RegionAccuracy
 from bsde_rl.margins import NUDGE
 from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.newton import walk
-from bsde_rl.methods.actor_critic.time_basis import LIVES_IN_A_SPAN, time_basis_for
+from bsde_rl.methods.actor_critic.time_basis import time_basis_for
 from bsde_rl.noise import Noise
 from bsde_rl.paths.domain import pulled_inside, room_for
 from bsde_rl.paths.grid import make_grid
@@ -33,7 +33,7 @@ _FLAT = 1e-2  # of the variation of u in training: it stands in where u is flat 
 def _reach(problem: Problem, t: Tensor) -> Tensor:
     """The typical move before the next date or the end, over that in the whole horizon."""
     if problem.stationary:
-        return torch.full_like(t, LIVES_IN_A_SPAN**-0.5)
+        return torch.full_like(t, (problem.half_life / problem.span) ** 0.5)
     return (time_basis_for(problem, None).pace(t, t)[1] / problem.horizon).sqrt()
 
 

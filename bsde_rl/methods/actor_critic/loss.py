@@ -36,6 +36,7 @@ class Batches:
     steered: int  # how many paths in every four follow the policy
     extrapolated: bool  # targets come from two grids, which removes the leading bias of the time step
     explore: Mixture | None = None  # rays along which some paths are driven besides
+    reach: float = 1.0  # of the horizon
 
 
 def returns_less_critic(critic: Critic, paths: Paths) -> Tensor:
@@ -66,7 +67,13 @@ def training_paths(critic: Critic, batches: Batches, groups: int, noise: Noise) 
     """Paths on jittered grids and, when extrapolating, the same paths on grids twice as fine."""
     problem, rows = critic.problem, batches.size // GROUPS
     t, x = starts(problem, batches.region, groups, rows, noise)
-    grid = make_grid(problem, batches.steps, t, draw_jitter(groups, noise))
+    grid = make_grid(
+        problem,
+        batches.steps,
+        t,
+        draw_jitter(groups, noise),
+        None if batches.reach == 1 else t + batches.reach * problem.horizon,
+    )
     policy = training_policy(critic, batches.steered)
     if batches.explore is not None:
         policy = exploring(policy, batches.explore, noise.uniform(groups, rows))

@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
+from torch.nn.functional import linear, pad, softplus
 
 from bsde_rl.methods.actor_critic.features import (
     AddGradient,
@@ -23,6 +23,7 @@ from bsde_rl.methods.actor_critic.features import (
     Squares,
 )
 from bsde_rl.methods.actor_critic.foresight import Foresight
+from bsde_rl.methods.actor_critic.leaders import Leaders
 from bsde_rl.methods.actor_critic.sums import Sums
 from bsde_rl.methods.actor_critic.time_basis import TimeBasis
 from bsde_rl.noise import Noise
@@ -33,6 +34,8 @@ _INPUT_BOUND = 5.0  # the far tails are left to the direct terms, which extrapol
 _LEVEL_GAIN = 4.0  # the level may have much further to go than any slope
 _SHARPENING_GAIN = 1.5
 _FIRST_WEIGHTS, _FIRST_BIASES = 0.35, 0.5  # so that units start where SiLU bends
+_FIRST_CARRY, _FLOOR_WIDTH = 0.02, 0.05  # of the variation of u
+_CARRY_GAIN, _FAR_BELOW = 0.05, -30.0
 _NEW_FEATURE_SCALE = 3.0  # of one that is added to a trained network; it starts at zero, so it has none of its own
 
 # These names are part of the saved format.
@@ -44,6 +47,7 @@ FEATURES: dict[str, type[Feature]] = {
     "forms": Forms,
     "sums": Sums,
     "foresight": Foresight,
+    "leaders": Leaders,
 }
 
 
@@ -56,6 +60,7 @@ class Shape:
     kinked: bool  # g is not smooth, so it must not reach the output at early times
     heavy_tails: bool
     sigma_shape: tuple[int, ...]  # of the typical sigma: (d,) if diagonal, (noise_dim, d), or (0,) if too large
+    floor: int | None = None  # which of all the features is the payoff of exercise
 
 
 class Output(NamedTuple):
@@ -112,6 +117,8 @@ class Network(nn.Module):
         self.first_bias = nn.Parameter(pad(biases, (0, time_basis.date_terms)))
         self.first_gain = nn.Parameter(torch.zeros(width, terms))
         self.direct = nn.Parameter(torch.zeros(1 + count, terms))
+        if shape.floor is not None:
+            self.carry = nn.Parameter(torch.zeros(2, terms))
         self.to(noise.device)
 
     @property
@@ -142,10 +149,25 @@ class Network(nn.Module):
         features = features * self._fade(point) if self.shape.kinked else features
         return self.value_scale * torch.cat([torch.full_like(features[..., :1], _LEVEL_GAIN), features], -1)
 
+    def _floored(self, basis: Tensor, features: Tensor, value: Tensor, sensitivity: Tensor) -> tuple[Tensor, Tensor]:
+        """A soft maximum of the value and the payoff less its carry, which is all that V is where the holder stops.
+
+        There the trunk need only stay below, and the small carry is learned on its own scale.
+        """
+        level, slope = (_CARRY_GAIN * linear(basis, self.carry))[..., None].unbind(1)
+        floor = torch.addcmul((level - _FIRST_CARRY) * self.value_scale, 1 + slope, features[..., self.shape.floor])
+        width = _FLOOR_WIDTH * self.value_scale
+        above = ((value - floor) / width).clamp(min=_FAR_BELOW)
+        gate = above.sigmoid()
+        own = torch.eye(features.shape[-1], device=gate.device, dtype=gate.dtype)[self.shape.floor]
+        return floor + width * softplus(above), torch.addcmul(
+            sensitivity * gate[..., None], ((1 - gate) * (1 + slope))[..., None], own
+        )
+
     def forward(self, t: Tensor, x: Tensor, payoff: Tensor, payoff_slope: Tensor) -> Output:
         point = self.point(t, x, payoff, payoff_slope)
-        features, adders = self.raw_features(point)
-        features, basis, fade = self.standardise(point, features), point.basis, self._fade(point)
+        raw, adders = self.raw_features(point)
+        features, basis, fade = self.standardise(point, raw), point.basis, self._fade(point)
 
         gain = (_SHARPENING_GAIN * linear(basis, self.first_gain)).exp()[:, None]
         weights = torch.addcmul(self.first, self.turn, 2 - 4 * point.elapsed.to(x.dtype)[:, None, None]) * (
@@ -163,10 +185,11 @@ class Network(nn.Module):
 
         sensitivity = (second_slope @ (self.head.T * self.second) + self.head) * first_slope
         sensitivity = torch.addcmul(direct, sensitivity @ weights, squash**3) * (self.feature_scale * self.value_scale)
+        value = (basis @ self.baseline)[:, None] + self.value_scale * value
+        if self.shape.floor is not None:
+            value, sensitivity = self._floored(basis, raw, value, sensitivity)
         sensitivities, gradient = sensitivity.split(self.counts, -1), None
         for add_gradient, own in zip(reversed(adders), reversed(sensitivities), strict=True):
             gradient = add_gradient(gradient, own)
         assert gradient is not None
-        return Output(
-            (basis @ self.baseline)[:, None] + self.value_scale * value, gradient, hidden, sensitivities, point
-        )
+        return Output(value, gradient, hidden, sensitivities, point)

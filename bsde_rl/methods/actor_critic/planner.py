@@ -31,9 +31,10 @@ _TRAINING_SHARE, _FIRST_SHARE = 0.7, 0.4  # of the budget at most, for all stage
 _PAYBACK, _PAYBACK_WHEN_STALLED = 1.8, 8.0  # times a stage's work: the sampling ahead that makes it worth trying
 # Work of one iteration: the optimiser's step, as much again for each grid, and the backward pass beside the forward.
 _UPDATE, _BACKWARD = 1e-3, 1.4
-_STEPS_A_PERIOD, _MOST_FOR_DATES, _STATIONARY_STEPS = 3, 36, 2
-FIRST_CHANCES, _MOST_CHANCES_GROWTH = 24, 8
-_WAITING_SHARE = 0.3  # of the target
+_STEPS_A_PERIOD, _MOST_FOR_DATES = 3, 36
+_TRAINED_HALF_LIVES, _MOST_STATIONARY_STEPS = 4, 12  # the second is in times N
+FIRST_CHANCES, _MOST_CHANCES_GROWTH = 32, 8
+_WAITING_SHARE, _WAITING_POWER = 0.35, 2 / 3  # of the target, and how the dates grow as their error is to shrink
 _SHARED_POLICY = 16  # batches that one pass of the policy serves
 
 
@@ -50,6 +51,7 @@ class Stage:
     extrapolated: bool
     breakpoints: int = 0  # each adds a step
     chances: int = 0  # the dates that stand in for exercise at any time
+    reach: float = 1.0  # the share of the horizon that training's paths cover
     setbacks: int = 0  # stages that set out from this one and came out worse
     settled: bool = False  # starting again on the policy's latest paths has stopped helping
     summed: bool = False  # the network has a table of functions of each coordinate
@@ -59,13 +61,15 @@ class Stage:
         return self.steps * (2 if self.extrapolated else 1)
 
     def batches(self, region: Box | None, explore: Mixture | None) -> Batches:
-        return Batches(self.steps, self.batch, region, self.steered, self.extrapolated, explore)
+        return Batches(
+            math.ceil(self.reach * self.steps), self.batch, region, self.steered, self.extrapolated, explore, self.reach
+        )
 
     def work(self, cost: Cost) -> float:
         grids = 3 if self.extrapolated else 1
-        steps = grids * max(self.steps, self.steps // 2 + self.breakpoints + self.chances)
+        steps = grids * max(self.reach * self.steps, self.steps // 2 + self.breakpoints + self.chances)
         policy = cost(_SHARED_POLICY * self.batch, steps) / _SHARED_POLICY if self.steered else 0.0
-        return self.iterations * (_UPDATE * (1 + grids) + _BACKWARD * cost(self.batch * steps, 1) + policy)
+        return self.iterations * (_UPDATE * (1 + grids) + _BACKWARD * cost(round(self.batch * steps), 1) + policy)
 
 
 @dataclass(frozen=True)
@@ -86,9 +90,16 @@ class Evidence:
     waiting: float = 0.0  # the error from having too few dates for exercise, in targets
 
 
-def training_steps(steps: int, dates: int, stationary: bool) -> int:
-    """A few between dates, where V changes as it does before T. A span holds several lives."""
-    return _STATIONARY_STEPS * steps if stationary else max(steps, min(_STEPS_A_PERIOD * dates, _MOST_FOR_DATES))
+def training_steps(steps: int, dates: int, half_lives: float | None) -> int:
+    """A few between dates, where V changes as it does before T. A stationary problem's span has these half-lives."""
+    if half_lives is not None:
+        return round(steps * min(max(half_lives / 2, 1), _MOST_STATIONARY_STEPS))
+    return max(steps, min(_STEPS_A_PERIOD * dates, _MOST_FOR_DATES))
+
+
+def training_reach(half_lives: float | None) -> float:
+    """V itself stands in for the rest of a span."""
+    return 1.0 if half_lives is None else min(1.0, _TRAINED_HALF_LIVES / half_lives)
 
 
 def first_stage(model: ActorCritic, steps: int, dim: int, dense: bool, steers: bool, region: bool, cpu: bool) -> Stage:
@@ -180,8 +191,12 @@ def _wanted(stage: Stage, evidence: Evidence) -> Stage:
         steered=stage.steered or MIXED * evidence.steers,
         extrapolated=stage.extrapolated,
         breakpoints=stage.breakpoints,
+        reach=stage.reach,
         chances=min(
-            math.ceil(stage.chances * min(max(evidence.waiting / _WAITING_SHARE, 1), _MOST_CHANCES_GROWTH)), MOST_STEPS
+            math.ceil(
+                stage.chances * min(max(evidence.waiting / _WAITING_SHARE, 1) ** _WAITING_POWER, _MOST_CHANCES_GROWTH)
+            ),
+            MOST_STEPS,
         ),
         settled=stage.settled,
         summed=stage.summed,

@@ -1,5 +1,6 @@
 """Samples of the corrected value at one point, on grids that double from the coarsest."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from bsde_rl.margins import FIRST_PATHS
 from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.newton import walk
+from bsde_rl.methods.actor_critic.thinning import leg_ends, walk_thinning
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import Grid, draw_jitter, make_grid
 from bsde_rl.paths.increments import Increment, stream
@@ -20,6 +22,7 @@ from bsde_rl.sampling.multilevel import Sample
 _VARIATE_SHARES = (1.0, 0.5, 0.0)
 _JITTERED_BLOCK = 4  # paths that share a grid, since each grid costs about as much as that many paths
 _MOST_STRATA = 256
+_TRIAL_PATHS, _WORTH_THINNING = 128, 0.85  # of the steps that a plain walk takes
 _FEWEST_BLOCKS = 64  # in one batch, and in a first look, since the mean of a block is nearly normal
 
 
@@ -42,6 +45,15 @@ class NewtonSampler:
         self.rows, self.variation = paths // self.block, self.critic.scales.value_scale.item()
         self.first_rows = max(_FEWEST_BLOCKS, FIRST_PATHS // self.block) if self.stratified else FIRST_PATHS
         self._regular = make_grid(problem, self.coarsest, self.t)
+        self._legs, self._taken = None, 1.0
+        if (problem.agenda or problem.stationary) and self.mixture is None and not problem.irregular:
+            self._try_thinning()
+
+    def _try_thinning(self) -> None:
+        grid, ends, noise = self._regular, leg_ends(self._regular), Noise(self.x.device, 5)
+        taken = walk_thinning(self.critic, grid, ends, self.x.repeat(1, _TRIAL_PATHS, 1), noise, False)[1]
+        if taken < _WORTH_THINNING:
+            self._legs, self._taken = ends, taken
 
     def grid(self, steps: int, jitter: Tensor | None = None) -> Grid:
         grid = self._regular if jitter is None else make_grid(self.critic.problem, self.coarsest, self.t, jitter)
@@ -62,13 +74,18 @@ class NewtonSampler:
         jittered = self.critic.problem.irregular
         grid = self.grid(steps, draw_jitter(rows, noise) if jittered else None)
         shape = (rows, self.block) if jittered else (1, rows * self.block)
-        increments = self.increments(grid, shape[1], noise, self.block)
-        fine, *coarse = walk(self.critic, grid, self.x.repeat(*shape, 1), increments, coupled)
+        x = self.x.repeat(*shape, 1)
+        if self._legs is None:
+            fine, *coarse = walk(self.critic, grid, x, self.increments(grid, shape[1], noise, self.block), coupled)
+        else:
+            fine, *coarse = walk_thinning(self.critic, grid, self._legs, x, noise, coupled)[0]
         differences = [
             fine.correction - other.correction + (1 - share) * (fine.variates - other.variates)
             for other in coarse
             for share in _VARIATE_SHARES
         ]
+        if self.critic.heavy_tails or self.mixture is not None:
+            differences += [(fine.pathwise - other.pathwise).nan_to_num(math.inf) for other in coarse]
         value, *differences = (
             torch.stack([fine.critic + fine.correction, *differences]).view(-1, rows, self.block).mean(2)
         )
@@ -83,4 +100,4 @@ class NewtonSampler:
         if self.mixture is not None:
             cost = cost.plus(self.mixture.cost(problem))
         paths = rows * (self.block + _JITTERED_BLOCK * problem.irregular)
-        return cost(paths, steps * self._regular.steps / self.coarsest)
+        return cost(round(paths * self._taken), steps * self._regular.steps / self.coarsest)

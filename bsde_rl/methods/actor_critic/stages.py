@@ -68,7 +68,8 @@ class Trainer:
         self.job, self.model = job, model
         self.chances = max(planner.FIRST_CHANCES, job.steps) * bool(job.problem.agenda.american)
         problem = with_chances(job.problem, self.chances)
-        steps = planner.training_steps(job.steps, len(problem.agenda.dates), problem.stationary)
+        self._half_lives = problem.span / problem.half_life if problem.stationary else None
+        steps = planner.training_steps(job.steps, len(problem.agenda.dates), self._half_lives)
         self.pilot = fly_pilot(problem, job.region, steps, job.noise(_PILOT))
         self.problem = replace(problem, dtype=self.pilot.float_type(job.tolerance))
         self.work, self.iterations = 0.0, 0
@@ -131,7 +132,11 @@ class Trainer:
         steers = pilot.is_steered(problem, pilot.value, problem.pull_back(pilot.t, pilot.x, slope))
         dense, on_cpu, region = wants_forms(problem, pilot), problem.device.type == "cpu", bool(self.job.region)
         stage = planner.first_stage(self.model, pilot.steps, problem.dim, dense, steers, region, on_cpu)
-        return replace(planner.with_breakpoints(stage, len(problem.breakpoints)), chances=self.chances)
+        return replace(
+            planner.with_breakpoints(stage, len(problem.breakpoints)),
+            chances=self.chances,
+            reach=planner.training_reach(self._half_lives),
+        )
 
     def _initial(self, stage: Stage) -> tuple[Stage, Critic, float] | None:
         """The stage that goes on from the user's earlier solution, with its critic and loss, if that is any help."""

@@ -116,9 +116,7 @@ class Surface(Function):
             if distances(self._precise.problem, item, x.new_full((1,), t), x[None]).min() < 0:
                 raise InputError(f"x lies outside the domain of {item.label}, where u is not defined.")
         place = int.from_bytes(hashlib.sha256(repr((t, x.tolist())).encode()).digest()[:8])
-        return x, Noise(
-            self.problem.device, int(seed), stream, place
-        )
+        return x, Noise(self.problem.device, int(seed), stream, place)
 
     @isolated()
     def refine(self, x: Any, t: float | None, tolerance: float | None, seed: int | None = None) -> Estimate:

@@ -15,7 +15,6 @@ _PHASE_TERMS = 4
 _MOST_OWN_PERIODS = 16  # between dates, up to which each has a term of its own
 _MOST_COUNTDOWNS = 8
 _PERIOD_SIZE = 0.15
-LIVES_IN_A_SPAN = 8  # of a stationary problem: its typical time is this share of the span
 
 
 @dataclass(frozen=True)
@@ -103,6 +102,6 @@ class TimeBasis:
 def time_basis_for(problem: Problem, calendar: Calendar | None, life: float | None = None) -> TimeBasis:
     """A saved critic brings its own calendar and, if stationary, its typical time."""
     if problem.stationary:
-        return TimeBasis(life or problem.span / LIVES_IN_A_SPAN, None, still=True)
+        return TimeBasis(life or problem.half_life, None, still=True)
     inner = (tuple(date for date in item.dates or () if 0 < date < problem.horizon) for item in problem.agenda.dated)
     return TimeBasis(problem.horizon, calendar, tuple(dict.fromkeys(filter(None, inner))))

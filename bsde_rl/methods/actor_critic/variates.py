@@ -15,7 +15,7 @@ from bsde_rl.methods.actor_critic.time_basis import TimeBasis
 from bsde_rl.noise import Noise
 
 _AXES = 6
-_TERMS = 8 + _AXES
+_TERMS, _SIZE_TERMS = 8 + _AXES, 2
 _NO_DIRECTION = 1e-6  # of a typical Z
 _GATE_BOUND = 3.0  # far out in the tails, a growing weight on a growing term would swamp everything
 _GAIN = 0.7  # sets how fast the gates learn, beside the network
@@ -24,11 +24,13 @@ _GAIN = 0.7  # sets how fast the gates learn, beside the network
 class HermiteVariates(nn.Module):
     """The terms that need only Z, each weighed by a gate on the critic's hidden units."""
 
-    def __init__(self, noise_dim: int, width: int, noise: Noise) -> None:
+    def __init__(self, noise_dim: int, width: int, noise: Noise, by_size: bool = False) -> None:
+        """`by_size` adds terms for a Hessian that follows the size of each Z, as near a barrier or a switch."""
         super().__init__()
+        self.by_size, terms = by_size, _TERMS + _SIZE_TERMS * by_size
         self.axes = nn.Parameter(noise.normal(_AXES, noise_dim) / noise_dim**0.25)
-        self.gates = nn.Parameter(self.axes.new_zeros(_TERMS, width))
-        self.gate_bias = nn.Parameter(self.axes.new_zeros(_TERMS))
+        self.gates = nn.Parameter(self.axes.new_zeros(terms, width))
+        self.gate_bias = nn.Parameter(self.axes.new_zeros(terms))
 
     def terms(
         self, hidden: Tensor, z: Tensor, t: Tensor, dt: Tensor, dw: Tensor, time_basis: TimeBasis, value_scale: Tensor
@@ -57,6 +59,9 @@ class HermiteVariates(nn.Module):
                 second,
                 second * length * reach,
             ]
+            if self.by_size:
+                sized = z.abs().mul_(excess)
+                terms += [sized.sum(-1) * reach, (sized * z.abs()).sum(-1) * torch.where(usable, reach / length, 0.0)]
             fixed = torch.stack([*terms, third, third * length * reach, first_order / value_scale]).flatten(1)
         # Terms run along the first axis, since torch is slow to join and to add up along a short last one.
         learned = ((normalize(self.axes, dim=1) @ unit.flatten(0, 1).T).square() - 1) / 2
@@ -73,7 +78,7 @@ class Variates(HermiteVariates):
     sigma: Tensor  # a typical sigma, in the network's scaled coordinates
 
     def __init__(self, shape: Shape, noise: Noise) -> None:
-        super().__init__(shape.noise_dim, shape.width, noise)
+        super().__init__(shape.noise_dim, shape.width, noise, "foresight" in shape.features and shape.noise_dim > 1)
         self.register_buffer("sigma", torch.zeros(shape.sigma_shape, device=noise.device, dtype=torch.float32))
 
     def forward(

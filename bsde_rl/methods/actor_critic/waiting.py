@@ -103,7 +103,8 @@ class Waiting(ErrorTerm):
         loss, abrupt = torch.cat(losses) / _SAMPLES, torch.cat(abrupts)
         least, most = DIFFUSING_WAIT * loss, torch.where(abrupt, ABRUPT_WAIT, DIFFUSING_WAIT) * loss
         # The noise and the asymptotic law's own error are independent.
-        unsure = math.hypot(UNSURE_WAIT * most.sum(), QUANTILE * most.norm())
+        dates = sum(time > self.sampler.t for time in self.sampler.critic.problem.agenda.chances)
+        unsure = math.hypot(UNSURE_WAIT * most.sum() / dates**0.5, QUANTILE * most.norm())
         self.lowest, self.highest = max(least.sum().item() - unsure, 0.0), most.sum().item() + unsure
         self.spent = sum(works)
 
