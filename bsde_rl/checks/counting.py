@@ -19,7 +19,7 @@ _EVENT_STEP: dict[type, Cost] = {
     Reflect: Cost(1.5e-3, 1e-7),
     Jumps: Cost(3e-4, 3e-8),
 }
-_EVENT_READING, _FACE = Cost(1.5e-4, 2e-8), 1.5e-8
+_EVENT_READING, _FACE = Cost(4e-4, 1.2e-7), 1.5e-8
 
 
 def _event_cost(problem: Problem, item: Listed[Event]) -> Cost:

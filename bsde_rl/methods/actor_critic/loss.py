@@ -23,6 +23,7 @@ from bsde_rl.problem.region import Box
 GROUPS = 4  # of paths in a batch; each has its own time grid
 MOST_NUMBERS = 2**21  # in one tensor. Beyond it, page faults cost more than arithmetic.
 _BATCHES_AT_ONCE = 32  # simulating several batches together spreads the cost of the sequential pass
+_CLOSE_CHOICE, _CLOSE_CHOICE_WEIGHT = 0.05, 20  # the first is of the variation of u
 _TINY = 1e-16  # keeps the slope of the root finite at a perfect fit
 
 
@@ -39,7 +40,14 @@ class Batches:
     reach: float = 1.0  # of the horizon
 
 
-def returns_less_critic(critic: Critic, paths: Paths) -> Tensor:
+def _emphasis(margin: Tensor) -> Tensor:
+    """The stopping rule needs V where a choice is close. The margins are those at the end of each step."""
+    weight = 1 + _CLOSE_CHOICE_WEIGHT / (1 + (margin.roll(1, 0) / _CLOSE_CHOICE).square())
+    weight[0] = 1
+    return (weight / weight.mean()).sqrt()
+
+
+def returns_less_critic(critic: Critic, paths: Paths, emphasised: bool = False) -> Tensor:
     """Of shape (steps, groups, rows)."""
     problem, grid, by_step = critic.problem, paths.grid, paths.dw.shape[:2]
     t, x = grid.times[:-1].flatten(), paths.x[:-1].flatten(0, 1)
@@ -59,8 +67,11 @@ def returns_less_critic(critic: Critic, paths: Paths) -> Tensor:
     last = critic.beyond(grid.times[-1], paths.x[-1])
     if paths.flow is None:
         return summed_to_the_end(grid, last - value, cost, end_cost, martingale)
-    flow = paths.flow.decided(torch.cat([value[1:], last[None]]))
-    return summed_with_events(grid, flow, value, last, cost, end_cost, martingale)
+    following = torch.cat([value[1:], last[None]]).detach()
+    missed = summed_with_events(grid, paths.flow.decided(following), value, last, cost, end_cost, martingale)
+    if not (emphasised and problem.agenda.exercises):
+        return missed
+    return missed * _emphasis((paths.flow.offer - paths.flow.continuing(following)) / critic.scales.value_scale)
 
 
 def training_paths(critic: Critic, batches: Batches, groups: int, noise: Noise) -> list[Paths]:
@@ -98,6 +109,9 @@ def return_losses(critic: Critic, batches: Batches, noise: Noise, guide: Critic 
         at_once = max(1, min(4 + 2 * done, _BATCHES_AT_ONCE, MOST_NUMBERS // numbers))
         block = training_paths(guide or critic, batches, at_once * GROUPS, noise)
         for first in range(0, at_once * GROUPS, GROUPS):
-            coarse, *fine = (returns_less_critic(critic, paths.select(slice(first, first + GROUPS))) for paths in block)
+            coarse, *fine = (
+                returns_less_critic(critic, paths.select(slice(first, first + GROUPS)), not batches.extrapolated)
+                for paths in block
+            )
             missed = scheme.extrapolate(fine[0][::2], coarse) if fine else coarse
             yield ((missed / critic.scales.value_scale).square().mean() + _TINY).sqrt()

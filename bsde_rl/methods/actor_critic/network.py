@@ -34,8 +34,8 @@ _INPUT_BOUND = 5.0  # the far tails are left to the direct terms, which extrapol
 _LEVEL_GAIN = 4.0  # the level may have much further to go than any slope
 _SHARPENING_GAIN = 1.5
 _FIRST_WEIGHTS, _FIRST_BIASES = 0.35, 0.5  # so that units start where SiLU bends
-_FIRST_CARRY, _FLOOR_WIDTH = 0.02, 0.05  # of the variation of u
-_CARRY_GAIN, _FAR_BELOW = 0.05, -30.0
+_FIRST_CARRY, _FLOOR_WIDTH = 0.02, 0.025  # of the variation of u
+_CARRY_GAIN, _FAR_BELOW = 0.025, -30.0
 _NEW_FEATURE_SCALE = 3.0  # of one that is added to a trained network; it starts at zero, so it has none of its own
 
 # These names are part of the saved format.

@@ -97,7 +97,7 @@ def warm_start(critic: FeatureCritic, batches: Batches, noise: Noise, guide: Cri
     loss = _fit(critic, weights, terms, _paths(guide or critic, batches, noise))
     if batches.steered and guide is None and loss < 1:
         loss = _fit(critic, weights, terms, _paths(critic, batches, noise))
-    if not loss < (_GOOD_STEERED_FIT if batches.steered else _GOOD_FIT):
+    if not loss < (_GOOD_STEERED_FIT if batches.steered or critic.problem.agenda.exercises else _GOOD_FIT):
         weights.zero_()
 
 
