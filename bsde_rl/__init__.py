@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bsde_rl.analysis.references import check_exact
     from bsde_rl.api import certify, load, solve
     from bsde_rl.problem.equation import Equation
-    from bsde_rl.problem.events import Absorb, Exercise, Jumps, Payment, Reflect, Update
+    from bsde_rl.problem.events import Absorb, Exercise, Jumps, Payment, Reflect, Switch, Update
     from bsde_rl.problem.initial_value import InitialValue
     from bsde_rl.problem.region import Box
     from bsde_rl.solution import Solution
@@ -43,6 +43,7 @@ __all__ = [
     "Reflect",
     "Soap",
     "Solution",
+    "Switch",
     "Update",
     "certify",
     "check_exact",
@@ -51,7 +52,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    **dict.fromkeys(("Absorb", "Exercise", "Jumps", "Payment", "Reflect", "Update"), "problem.events"),
+    **dict.fromkeys(("Absorb", "Exercise", "Jumps", "Payment", "Reflect", "Switch", "Update"), "problem.events"),
     "Box": "problem.region",
     "Equation": "problem.equation",
     "InitialValue": "problem.initial_value",

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from bsde_rl.analysis.endings import decided, opened
 from bsde_rl.errors import MOST_STEPS, require_count
 from bsde_rl.function import Function, Reading, flag
 from bsde_rl.isolation import isolated
@@ -73,11 +74,16 @@ def _run(function: Function, grid: Grid, paths: int, seed: int, controlled: bool
     for step in rollout(problem, grid, x, increments, Greedy(problem, read)):
         action, reading = step.decision, step.decision.reading
         cost = running_cost(action.driver, action.tilt, reading.z) - action.growth * reading.value
+        flow = decided(function, grid.times[step.index + 1], step.end, step.flow)
+        discount, cost = discount * (1 if step.log_likelihood is None else step.log_likelihood.exp()), cost * flow.lived
         # The cost is the residual of V = 0. Z . dw has mean zero under any policy, so it only removes noise.
         total = total + discount * residual(0.0, step.dt, cost, nothing, nothing, (reading.inner * step.dw).sum(-1))
         discount = discount * (action.growth * step.dt).exp()
+        if step.flow is not None:
+            total, discount = total + discount * flow.cash, discount * flow.survival
         kept.append(step.end[0, :_PATHS_KEPT].clone())
-    total = total + discount * problem.terminal(step.end)
+    first = opened(function)
+    total = first.cash + first.survival * (total + discount * problem.terminal(step.end))
     return Cost(total.mean().item(), total.std().item() / paths**0.5), torch.stack(kept).cpu()
 
 

@@ -1,4 +1,4 @@
-"""The hedge of a basket option: what to hold today, and how holding it turns out."""
+"""The hedge of a contract on a market: what to hold today, and how holding it turns out."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,20 +6,23 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from bsde_rl.equations.basket import Basket
+from bsde_rl.analysis.endings import decided, opened
+from bsde_rl.equations.market import Market
 from bsde_rl.errors import MOST_STEPS, InputError, require_count
+from bsde_rl.function import Function
 from bsde_rl.isolation import isolated
 from bsde_rl.margins import QUANTILE
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import stream
-from bsde_rl.paths.rollout import idle, rollout, rows_at_once
+from bsde_rl.paths.rollout import Decision, Step, idle, rollout, rows_at_once
 from bsde_rl.problem.problem import Problem, slopes
 from bsde_rl.settings import UNIFORM
 from bsde_rl.solution import Solution
 
 _PATHS_STREAM, _DELTAS_STREAM = 300, 301
 _DELTA_PATHS, _DELTA_NUMBERS, _FEWEST_BATCHES = 2**20, 2**25, 32  # about half a second
+_NUDGED_PATHS = 2**13  # where events rule out the payoff's own slope
 
 
 @dataclass(frozen=True)
@@ -48,31 +51,54 @@ def _deltas_today(problem: Problem, interest: float, noise: Noise) -> tuple[Tens
     return batches.mean(0), QUANTILE * batches.std(0) / len(batches) ** 0.5
 
 
+def _trade(function: Function, price: float, shares: Tensor, paths: int, trades: int, noise: Noise) -> Tensor:
+    """Wealth at the horizon, (2, paths): with the hedge, and with none."""
+    problem, market = replace(function.problem, discretization=UNIFORM), function.problem.equation
+    assert isinstance(market, Market)
+    grid, x, first = make_grid(problem, trades), problem.x0.repeat(1, paths, 1), opened(function)
+    dividends, hedged = x.new_tensor(market.dividends), x.new_tensor([[1.0], [0.0]])
+    wealth, alive = (price - first.cash.double()).repeat(2, paths), first.survival.repeat(1, paths) > 0
+    for step in rollout(problem, grid, x, stream(problem, grid, paths, noise), idle):
+        held = market.prices(function.read(step.t, step.x).gradient) if step.index else shares.to(x)
+        held = (hedged * alive)[..., None] * held
+        cash = wealth - (held * market.prices(step.x)).sum(-1)
+        interest = torch.where(cash > 0, wealth.new_tensor(market.lend), market.borrow)
+        wealth = cash * (interest * step.dt).exp()
+        wealth += (held * (dividends * step.dt).exp() * market.prices(step.diffused)).sum(-1)
+        if step.flow is not None:
+            paid, goes_on = _realised(function, grid.times[step.index + 1], step, noise)
+            wealth, alive = wealth - alive * paid, alive & goes_on
+    return (wealth - alive * problem.terminal(step.end)).cpu()
+
+
+def _realised(function: Function, t: Tensor, step: Step[Decision], noise: Noise) -> tuple[Tensor, Tensor]:
+    """What is paid in a step and whether the contract goes on, with a touch between its ends drawn by its chance."""
+    assert step.flow is not None
+    chance, flow = step.flow.survival, decided(function, t, step.end, step.flow)
+    untouched, unsure = noise.uniform(*chance.shape) < chance, (chance > 0) & (chance < 1)
+    # Where a touch is in doubt, the step's own cash is the rebate times its chance, and the rest is for stopping.
+    either = torch.where(untouched, (flow.cash - step.flow.cash) / chance, step.flow.cash / (1 - chance))
+    return torch.where(unsure, either, flow.cash), untouched & (flow.survival > 0)
+
+
 @isolated()
 def hedge(solution: Solution, paths: int = 2000, trades: int = 100, seed: int = 0) -> Hedge:
-    """Rebalance to the network's deltas at evenly spaced dates, paying each rate on the cash as it falls due."""
-    function, basket = solution.trained, solution.problem.equation
-    if not isinstance(basket, Basket) or solution.value is None or not function.knows_u:
-        raise InputError("Hedging needs the solution of a Basket by model=actor_critic.")
+    """Rebalance to the network's deltas at evenly spaced dates, paying each rate on the cash as it falls due.
+
+    The contract pays and ends as its terms say, and the holder follows the returned stopping rule.
+    """
+    function, market = solution.trained, solution.problem.equation
+    if not isinstance(market, Market) or solution.value is None or not function.knows_u:
+        raise InputError("Hedging needs the solution of a Basket or an Autocall by model=actor_critic.")
     function.require_unchanged()
     problem = replace(solution.problem, discretization=UNIFORM)
     require_count("paths", paths, most=10**6)
     require_count("trades", trades, most=MOST_STEPS)
-    shares, errors = _deltas_today(problem, basket.rate, Noise(problem.device, seed, _DELTAS_STREAM))
-    grid, x = make_grid(problem, trades), problem.x0.repeat(1, paths, 1)
-    increments = stream(problem, grid, paths, Noise(problem.device, seed, _PATHS_STREAM))
-    dividends, wealth = x.new_tensor(basket.dividends), grid.dt.new_full((1, paths), solution.value)
-    for step in rollout(problem, grid, x, increments, idle):
-        held = function.read(step.t, step.x).gradient if step.index else shares.to(x)
-        cash = wealth - (held * step.x).sum(-1)
-        interest = torch.where(cash > 0, wealth.new_tensor(basket.lend), basket.borrow)
-        wealth = cash * (interest * step.dt).exp() + (held * (dividends * step.dt).exp() * step.end).sum(-1)
-    payoff = problem.terminal(step.end)[0]
-    banked = solution.value * math.exp(basket.lend * basket.horizon)
-    return Hedge(
-        shares,
-        errors,
-        solution.value - float(shares @ basket.x0),
-        (wealth[0] - payoff).cpu(),
-        (banked - payoff.double()).cpu(),
+    if problem.agenda:
+        shares, errors = map(market.prices, function.refine_gradient(market.x0, None, _NUDGED_PATHS, seed))
+    else:
+        shares, errors = _deltas_today(problem, market.rate, Noise(problem.device, seed, _DELTAS_STREAM))
+    profit, unhedged = _trade(
+        function, solution.value, shares, paths, trades, Noise(problem.device, seed, _PATHS_STREAM)
     )
+    return Hedge(shares, errors, solution.value - float(shares.double() @ market.prices(market.x0)), profit, unhedged)

@@ -67,9 +67,9 @@ def _left_over(problem: Problem, exact: Exact, t: Tensor, x: Tensor, signs: Tens
 
 @isolated()
 def check_exact(equation: Equation) -> str | None:
-    """None if `exact` is absent or satisfies the equation as written; otherwise a sentence on how it does not."""
+    """None if `exact` satisfies the equation as written, else a sentence on how not. Events are not checked."""
     problem = bind(equation, UNIFORM, "cpu")
-    if (exact := exact_solution(problem)) is None:
+    if problem.agenda or problem.stationary or (exact := exact_solution(problem)) is None:
         return None
     noise = Noise(problem.device, 0)
     paths, signs = paths_from_x0(problem, _STEPS, _PATHS, noise), sign_vectors(problem, noise)

@@ -8,14 +8,14 @@ from torch import Tensor
 from bsde_rl.paths.schemes import scheme_for
 from bsde_rl.problem.agenda import Listed
 from bsde_rl.problem.cost import WITH_GRADIENT, Cost, count_cost
-from bsde_rl.problem.events import Absorb, Event, Exercise, Jumps, Payment, Reflect, Update
+from bsde_rl.problem.events import Absorb, Event, Exercise, Jumps, Payment, Reflect, Switch, Update
 from bsde_rl.problem.problem import Problem
 
 _MATCHING = 2.5  # times the work of starting an operation, when its constants have to be matched
 # The solver's own part of an event's work, in each step.
 _EVENT_STEP: dict[type, Cost] = {
     **dict.fromkeys((Exercise, Payment, Update), Cost(1e-4, 1e-8)),
-    Absorb: Cost(4e-4, 8e-8),
+    **dict.fromkeys((Absorb, Switch), Cost(4e-4, 8e-8)),
     Reflect: Cost(1.5e-3, 1e-7),
     Jumps: Cost(3e-4, 3e-8),
 }
@@ -50,8 +50,10 @@ def with_costs(problem: Problem) -> Problem:
     reading = diffuse.times(2 if problem.structure.diagonal else WITH_GRADIENT).plus(terminal, WITH_GRADIENT)
     for item in problem.agenda.listed:
         own = _event_cost(problem, item)
-        walking = walking.plus(_EVENT_STEP[type(item.event)]).plus(own, 1 if item.dates else WITH_GRADIENT)
-        if item.uneven and item in problem.agenda.barriers:
+        walking = walking.plus(next(cost for kind, cost in _EVENT_STEP.items() if isinstance(item.event, kind))).plus(
+            own, 1 if item.dates else WITH_GRADIENT
+        )
+        if item.uneven and item.dates is None and not isinstance(item.event, Reflect):
             walking = walking.plus(own.plus(diffuse), WITH_GRADIENT)
         if item.speeds is not None:
             walking = walking.plus(Cost(0.0, _FACE * len(item.speeds))).plus(diffuse, WITH_GRADIENT * (not item.dates))

@@ -14,7 +14,7 @@ from bsde_rl.paths.dates import opening
 from bsde_rl.paths.domain import distances, one_face
 from bsde_rl.paths.jumps import intensity
 from bsde_rl.problem.agenda import Listed
-from bsde_rl.problem.events import Absorb, Jumps, Payment, Reflect
+from bsde_rl.problem.events import Absorb, Jumps, Payment, Reflect, Switch
 from bsde_rl.problem.problem import Problem
 
 _NEAREST, _NUMBERS = 16, 2**20  # points that give a face its speed, and numbers in one call
@@ -99,7 +99,7 @@ def measure_events(problem: Problem, points: Points, noise: Noise) -> Problem:
     t, x = _flat(problem, points)
 
     def measured(item: Listed[Any]) -> Listed[Any]:
-        if isinstance(item.event, Absorb | Reflect):
+        if isinstance(item.event, Absorb | Reflect | Switch):
             if item.dates is None:
                 _require_continuous(problem, item, t, x, noise)
             times = t if item.dates is None else t.new_tensor(item.dates)[torch.arange(len(t)) % len(item.dates)]

@@ -14,6 +14,7 @@ from bsde_rl.paths.rollout import Decision, Policy, rollout
 from bsde_rl.problem.problem import Problem, Structure
 
 _ROUNDING = 64  # units in the last place
+_MOST_CORRELATED = 4096  # prices whose variances are read from the whole of sigma
 
 
 def _same(first: Tensor, second: Tensor) -> bool:
@@ -32,12 +33,13 @@ def _narrow(problem: Problem, structure: Structure, t: Tensor, x: Tensor, noise:
     if separable and problem.noise_dim > 1 and not additive:
         kept = noise.uniform(*x.shape, dtype=x.dtype) < 0.5
         separable = _same(sigma * kept, problem.diffuse(t, torch.where(kept, x, elsewhere), one) * kept)
-    proportional = structure.proportional and separable
+    steady = structure.steady and _same(shock, problem.diffuse(torch.zeros_like(t), x, dw))
+    proportional = structure.proportional and (separable or steady)
     if proportional:
         proportional = _same(shock / x, problem.diffuse(t, elsewhere, dw) / elsewhere) and _same(
             problem.drift(t, x) / x, problem.drift(t, elsewhere) / elsewhere
         )
-    return Structure(diagonal, additive, separable, proportional)
+    return Structure(diagonal, additive, separable, proportional, steady and proportional)
 
 
 def _verified(problem: Problem, structure: Structure, points: Iterable[Points], noise: Noise) -> Problem:
@@ -49,9 +51,9 @@ def _verified(problem: Problem, structure: Structure, points: Iterable[Points], 
 
 
 def find_structure(problem: Problem, points: Iterable[Points], noise: Noise) -> Problem:
-    return _verified(
-        problem, Structure(problem.dim == problem.noise_dim, True, True, bool((problem.x0 > 0).all())), points, noise
-    )
+    steady = problem.calendar is None and not problem.irregular and problem.size <= _MOST_CORRELATED
+    hoped = Structure(problem.dim == problem.noise_dim, True, True, bool((problem.x0 > 0).all()), steady)
+    return _verified(problem, hoped, points, noise)
 
 
 def confirm_structure(problem: Problem, t: float, x: Tensor, steps: int, policy: Policy[Decision]) -> Problem:

@@ -17,7 +17,7 @@ from bsde_rl.runs.record import Record
 from bsde_rl.runs.sweep import Report
 
 _COLOURS = {"ok": "green", "inaccurate": "yellow", "failed": "red"}
-_MOST_ROWS = 12
+_MOST_ROWS, _MOST_DATES = 12, 40
 
 
 def _console() -> Console:
@@ -120,6 +120,14 @@ def _show_hedge(hedge: Record) -> None:
         say(f"holdings.csv lists all {len(hedge['holdings'])}.")
 
 
+def _show_endings(endings: Sequence[Record], matures: float) -> None:
+    """Many dates are shown in runs."""
+    run = math.ceil(len(endings) / _MOST_DATES)
+    runs = [endings[first : first + run] for first in range(0, len(endings), run)]
+    rows = [(f"{rows[-1]['time']:.4g}", sum(row["chance"] for row in rows)) for rows in runs]
+    show_table([{"ends by": time, "chance": f"{chance:.1%}"} for time, chance in [*rows, ("matures", matures)]])
+
+
 def show_result(record: Record, folder: Path) -> None:
     lines: dict[str, str] = {}
     value, error = record["value"], record["error"]
@@ -141,11 +149,13 @@ def show_result(record: Record, folder: Path) -> None:
             )
         lines["time"] = f"{record['seconds']:.2f} s"
     say(f"\n{'status':<17}", (record["status"], f"bold {_COLOURS[record['status']]}"))
-    _show_lines(lines | {"folder": str(folder)})
+    _show_lines(lines | {"folder": str(folder)} | record.get("terms", {}))
     if hedge := record.get("hedge"):
         _show_hedge(hedge)
+    if endings := record.get("endings"):
+        _show_endings(endings, record["matures"])
     _show_notes(record["notes"])
-    if record["status"] != "ok" or error is None:
+    if record["status"] != "ok" or not error:
         say(f"\n{record['message']}")
 
 

@@ -7,7 +7,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING
 
 from bsde_rl import settings
-from bsde_rl.equations.parameters import BENCHMARKS, Contract
+from bsde_rl.equations.parameters import BENCHMARKS, CONTRACTS
 from bsde_rl.methods import METHODS
 
 
@@ -44,7 +44,7 @@ def register() -> None:
         store.store(group="schema", name=name, node=node, package=package)
 
     add("config", Config, "_global_")
-    for name, parameters in (BENCHMARKS | {"basket": Contract}).items():
+    for name, parameters in (BENCHMARKS | CONTRACTS).items():
         values = asdict(parameters())
         add(name, {"N": values.pop("steps"), "d": values.pop("dim", None), "pde": {"name": name} | values}, "_global_")
     for model in METHODS:

@@ -33,7 +33,8 @@ Usage:
 
 Main keys:
   pde                 hjb, allen_cahn, burgers, reaction_diffusion, quadratic_gradients,
-                      pricing_option, default_risk, barenblatt, linear_quadratic, basket, custom
+                      pricing_option, default_risk, barenblatt, linear_quadratic, max_call,
+                      basket, autocall, custom
   model               actor_critic (tuned, with an error bar), picard (a second opinion),
                       actor_critic_paper, dbsde, custom
   tolerance           wanted half-width of the 95% interval, relative to the value

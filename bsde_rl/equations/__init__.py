@@ -6,7 +6,10 @@ from typing import Any
 from bsde_rl.equations.parameters import BENCHMARKS
 from bsde_rl.errors import InputError
 
-_CLASS_NAMES = {name: parameters.__name__ for name, parameters in BENCHMARKS.items()} | {"basket": "Basket"}
+_CLASS_NAMES = {name: parameters.__name__ for name, parameters in BENCHMARKS.items()} | {
+    "basket": "Basket",
+    "autocall": "Autocall",
+}
 
 
 def built_in(name: str) -> Any:

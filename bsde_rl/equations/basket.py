@@ -1,84 +1,33 @@
-"""Calls and puts on a basket of correlated assets, with different rates for borrowing and lending.
+"""Calls and puts on several assets, perhaps with early exercise or a barrier.
 
-The price is homogeneous of degree one in the spots and the strike, so the hedge's cash is the strike times the
-price's derivative in the strike. That derivative is negative for a call and positive for a put, so the cash never
-changes sign: at a positive strike a call's hedge always borrows and a put's always lends, and at a negative one the
-reverse. The two-rate equation is therefore solved exactly by the one with that rate alone. Unlike the two-rate
-driver, this needs no inverse of the correlation matrix, so a singular one works.
+With no barrier the price is homogeneous of degree one in the prices and the strike, so the hedge's cash is the strike
+times the price's derivative in the strike. That derivative is negative for a call and positive for a put, so the cash
+never changes sign: at a positive strike a call's hedge always borrows and a put's always lends, and at a negative one
+the reverse. The two-rate equation is then solved exactly by the one with that rate alone. Unlike the two-rate driver,
+this needs no inverse of the correlation matrix, so a singular one works.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from os import PathLike
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
-import torch
 from torch import Tensor
 from torch.special import ndtr
 
-from bsde_rl.equations.basket_checks import check_contract, check_market, unusual_rate
+from bsde_rl.equations.basket_checks import check_contract, check_market, describe_dates, read_dates
+from bsde_rl.equations.market import PAR, Market
 from bsde_rl.equations.parameters import Contract
-from bsde_rl.equations.parametric import Parametric
 from bsde_rl.errors import InputError
-from bsde_rl.files.correlation import read_correlation
-from bsde_rl.files.market import Notes, read_assets
-from bsde_rl.problem.equation import Equation
+from bsde_rl.problem.events import Absorb, Event, Exercise
 
-_ONE_RATE_RESTS_ON = ("terminal", "driver", "drift", "diffuse", "exact_step")
+_ONE_RATE_RESTS_ON = ("terminal", "level", "driver", "drift", "diffuse", "exact_step")
 
 
 @dataclass(eq=False, kw_only=True)
-class Basket(Contract, Parametric):
-    tickers: Sequence[str]
-    spots: Sequence[float]
-    volatilities: Sequence[float]
-    weights: Sequence[float]
-    dividends: Sequence[float]
-    correlation: Sequence[Sequence[float]]
-    extreme: bool = field(default=False, metadata={"saved": False})  # a volatility of 20 does mean 2000%
-
-    @classmethod
-    def from_files(
-        cls,
-        assets: str | PathLike[str],
-        correlation: str | PathLike[str],
-        *,
-        columns: Mapping[str, str | int | None] | None = None,
-        ignore: Sequence[str | int] | str | int | None = None,
-        decimal: str | None = None,
-        percent: bool | None = None,
-        **contract: Any,
-    ) -> Self:
-        """Read the market from two tables. The options settle what the file of assets leaves open.
-
-        `columns` gives the heading of a role, as in {"weight": "Allocation"}, and `ignore` the headings to leave out.
-        `decimal` is "point" or "comma". `percent` says whether 0.22 under a heading with % means 0.22%.
-        """
-        market, notes = read_assets(Path(assets), columns, ignore, decimal, percent)
-        market["correlation"], notes["correlation"] = read_correlation(Path(correlation), market["tickers"])
-        basket = cls.from_parameters(dict(**market, **contract))
-        basket._notes = notes
-        return basket
-
-    @classmethod
-    def from_parameters(cls, parameters: dict[str, Any]) -> Self:
-        """An extreme rate from a file had its percent sign, and a saved one was accepted before."""
-        if unusual_rate(parameters["volatilities"], parameters["dividends"]):
-            parameters = {"extreme": True} | parameters
-        return cls(**parameters)
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What was ignored, assumed or repaired in reading the files, for the fields that still come from them."""
-        return tuple(note for notes in vars(self).get("_notes", {}).values() for note in notes)
-
+class Basket(Contract, Market):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _ONE_RATE_RESTS_ON and "rate" in vars(self):
             self._require_one_rate(name)
         super().__setattr__(name, value)
-        if name in vars(self).get("_notes", ()) and not self._setting_up:
-            self._notes: Notes = self._notes | {name: []}
 
     def _require_one_rate(self, replaced: str) -> None:
         if self.lend != self.borrow:
@@ -96,37 +45,51 @@ class Basket(Contract, Parametric):
         for name in ("side", "rate"):
             if hasattr(type(self), name):
                 raise InputError(f"{type(self).__name__} cannot set {name}, which follows from the basket's terms.")
-        Equation.__init__(self, self.spots, self.horizon)
         self.side = 1.0 if self.payoff == "call" else -1.0
-        borrows = (self.payoff == "call") == (self.strike >= 0)
-        self.rate = self.borrow if borrows else self.lend
-        volatility, weights, dividend = self.x0.new_tensor([self.volatilities, self.weights, self.dividends])
-        self._weights = weights / weights.sum() if self.average == "geometric" else weights
-        levels, axes = torch.linalg.eigh(self.x0.new_tensor(self.correlation))
-        self._loadings = (axes * levels.clamp(min=0).sqrt()) @ axes.T * volatility  # sigma = diag(x) loadings'
-        self._growth = self.rate - dividend
-        self._log_growth = self._growth - volatility**2 / 2
+        rate = self.borrow if (self.payoff == "call") == (self.strike >= 0) else self.lend
+        barred = self.barrier is not None
+        flagged = barred and self.knock.endswith("in")
+        self._set_up_market(rate, barred and self.lend != self.borrow, self._events(), flagged)
+        starts_above = barred and bool(self.level(self.x0[None]) > self.barrier)
+        self._down = self.knock.startswith("down") if "-" in self.knock else starts_above
 
-    def drift(self, t: Tensor, x: Tensor) -> Tensor:
-        return self._growth * x
+    def _events(self) -> list[Event]:
+        """On one date, the barrier acts before the holder chooses."""
+        events: list[Event] = []
+        if self.barrier is not None:
+            dates = read_dates("barrier_dates", self.barrier_dates, self.horizon, "continuous")
+            knocks_in = self.knock.endswith("in")
+            events.append(self._knock_in(dates) if knocks_in else Absorb(self._to_barrier, self.rebate or None, dates))
+        dates = read_dates("exercise", self.exercise, self.horizon, "european", "american")
+        return events if self.exercise == "european" else [*events, Exercise(self._exercised, dates)]
 
-    def diffuse(self, t: Tensor, x: Tensor, dw: Tensor) -> Tensor:
-        return x * (dw @ self._loadings)
+    def _to_barrier(self, t: Tensor, x: Tensor) -> Tensor:
+        assert self.barrier is not None
+        return self._distance(x, self.barrier, self._down)
 
-    def exact_step(self, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
-        return x * torch.addmm(dt[:, None] * self._log_growth, dw, self._loadings).exp()
-
-    def driver(self, t: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
-        return -self.rate * y
+    def _exercised(self, t: Tensor, x: Tensor) -> Tensor:
+        return self.terminal(x) - self.rebate * (1 - x[:, -1]) if self.flagged else self.terminal(x)
 
     def terminal(self, x: Tensor) -> Tensor:
-        level = (x.log() @ self._weights).exp() if self.average == "geometric" else x @ self._weights
-        return (self.side * (level - self.strike)).relu()
+        payoff = (self.side * (self.level(x) - self.strike)).relu()
+        return payoff * x[:, -1] + self.rebate * (1 - x[:, -1]) if self.flagged else payoff
+
+    def terms(self) -> dict[str, str]:
+        subject = self._subject() + (f", each from {PAR:g}" if self.average in ("best", "worst") else "")
+        terms = {
+            "contract": f"{self.payoff} on the {subject}, strike {self.strike:g}, {self.horizon:g} years",
+            "exercise": self.exercise if isinstance(self.exercise, str) else describe_dates(self.exercise),
+        }
+        if self.barrier is not None:
+            kind = f"{'down' if self._down else 'up'}-and-{'in' if self.flagged else 'out'} at {self.barrier:g}"
+            terms["barrier"] = f"{kind}, watched {describe_dates(self.barrier_dates)}, rebate {self.rebate:g}"
+        return terms | super().terms()
 
     def exact(self, t: Tensor, x: Tensor) -> Tensor | None:
         """Black's formula, since a geometric average is lognormal."""
-        variance = (self._loadings @ self._weights).square().sum()
-        if self.average != "geometric" or variance < 1e-16 or self.strike <= 0:
+        if self.average != "geometric" or self.strike <= 0 or self.events:
+            return None
+        if (variance := (self._loadings @ self._weights).square().sum()) < 1e-16:
             return None
         left = self.horizon - t
         forward = (x.log() @ self._weights + (self._log_growth @ self._weights + variance / 2) * left).exp()

@@ -4,6 +4,7 @@
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(eq=False)
@@ -86,6 +87,19 @@ class Barenblatt(Parameters):
     rate: float = 0.05
 
 
+@dataclass(eq=False)
+class MaxCall(Parameters):
+    dim: int = 5
+    horizon: float = 3.0
+    dates: int = 9
+    spot: float = 100.0
+    strike: float = 100.0
+    rate: float = 0.05
+    dividend: float = 0.1
+    volatility: float = 0.2
+    uneven: bool = False  # asset i has the volatility 0.1 + i / 2d instead
+
+
 @dataclass(eq=False, kw_only=True)
 class Contract:
     """The basket's terms. Its market comes from two files."""
@@ -97,8 +111,31 @@ class Contract:
     horizon: float = 1.0
     lend: float = 0.04
     borrow: float = 0.06
+    exercise: Any = "european"  # or "american", a list of times, or a number of evenly spaced dates
+    barrier: float | None = None
+    knock: str = "out"  # or "in". With no "down-and-" or "up-and-", the barrier's side is seen from the start.
+    barrier_dates: Any = "continuous"
+    rebate: float = 0.0  # paid when knocked out, or at the horizon if never knocked in
 
 
+@dataclass(eq=False, kw_only=True)
+class Autocall:
+    """The note's terms, with levels in percent of the starting prices. Its market comes from two files."""
+
+    steps: int = 20
+    average: str = "worst"
+    horizon: float = 3.0
+    dates: Any = None  # a list of times, or a number of evenly spaced dates; None is quarterly
+    call_level: float = 100.0
+    coupon: float = 2.5  # for each date
+    coupon_level: float | None = None  # at which it is paid on its date; with None, all are paid when called
+    protection: float = 70.0
+    protection_dates: Any = "final"  # or "continuous", a list, or a number
+    lend: float = 0.04
+    borrow: float = 0.06
+
+
+CONTRACTS = {"basket": Contract, "autocall": Autocall}
 BENCHMARKS: dict[str, type[Parameters]] = {
     "hjb": HJB,
     "allen_cahn": AllenCahn,
@@ -109,4 +146,5 @@ BENCHMARKS: dict[str, type[Parameters]] = {
     "default_risk": DefaultRisk,
     "barenblatt": Barenblatt,
     "linear_quadratic": LinearQuadratic,
+    "max_call": MaxCall,
 }

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from bsde_rl.solution import Solution
 
 STATIONARY = "infinite horizon"
-EVENTS = frozenset({"Exercise", "Payment", "Update", "Absorb", "Reflect", "Jumps"})
+EVENTS = frozenset({"Exercise", "Payment", "Update", "Absorb", "Switch", "Reflect", "Jumps"})
 _KEPT_FOR_BACKWARD = 30  # tensors of a batch's size
 _HIDDEN_NUMBERS = 64  # what a network adds to each row
 

@@ -5,7 +5,7 @@ face. It makes the step of first order, keeps grids coupled, and varies smoothly
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch import Tensor
 from bsde_rl.paths.domain import distances, one_face, onto_face
 from bsde_rl.paths.flow import Flow
 from bsde_rl.problem.agenda import Listed
-from bsde_rl.problem.events import Absorb
+from bsde_rl.problem.events import Absorb, Switch
 from bsde_rl.problem.problem import Problem
 
 STILL = 1e-15  # the speed of a face that no noise crosses: it keeps the arithmetic finite
@@ -34,7 +34,7 @@ def _noise_normal(problem: Problem, t: Tensor, x: Tensor, gradient: Tensor) -> t
     return normal / speed, speed
 
 
-def nearness(problem: Problem, item: Listed[Absorb], t: Tensor, x: Tensor) -> Nearness:
+def nearness(problem: Problem, item: Listed[Any], t: Tensor, x: Tensor) -> Nearness:
     """The nearest face has its own speed. The others have their typical ones, which is of first order too.
 
     A speed that varies is taken half way to the face. That removes most of the bias, as of a price against its log.
@@ -100,6 +100,15 @@ def land(problem: Problem, flow: Flow, t: Tensor, x: Tensor) -> Flow:
         if (outside := distances(problem, item, t, x).amin(-1) <= 0).any():
             flow = flow.end(outside.to(x.dtype), end_value(problem, item, t, x))
     return flow
+
+
+def switch(problem: Problem, item: Listed[Switch], t: Tensor, x: Tensor, touched: Tensor | bool = False) -> Tensor:
+    touched = touched | (distances(problem, item, t, x).amin(-1) <= 0)
+    return torch.where(touched[..., None], problem.ask(item, "state", t, x), x)
+
+
+def missed_all(problem: Problem, before: Tensor, after: Tensor, dt: Tensor) -> Tensor:
+    return _missed(before / problem.column(dt), after).prod(-1)
 
 
 def unfelt_noise(problem: Problem, near: Nearness, dt: Tensor, dw: Tensor) -> Tensor:

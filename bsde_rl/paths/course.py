@@ -1,18 +1,22 @@
 """What events make of each step of a rollout: first the mirrors and barriers, then jumps, then the date's events."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from bsde_rl.paths.barriers import Nearness, cross, land, nearness, unfelt_noise
-from bsde_rl.paths.dates import Diary
+from bsde_rl.noise import Noise
+from bsde_rl.paths.barriers import Nearness, cross, land, missed_all, nearness, switch, unfelt_noise
+from bsde_rl.paths.dates import Diary, switched
 from bsde_rl.paths.flow import Flow, uneventful
 from bsde_rl.paths.grid import Grid
 from bsde_rl.paths.increments import JumpSeed
 from bsde_rl.paths.jumps import Arrivals, Leap
 from bsde_rl.paths.mirrors import PROJECTED, reflect
+from bsde_rl.problem.agenda import Listed
 from bsde_rl.problem.problem import Problem
+
+_SWITCHES = 2  # keys their noise apart from that of jumps
 
 
 class Happened(NamedTuple):
@@ -35,12 +39,13 @@ class Course:
 
     def __init__(self, problem: Problem, grid: Grid, x: Tensor) -> None:
         self.problem, self.grid, self.start, self.diary = problem, grid, x, Diary(problem, grid.times[1:])
+        self.watched: list[Listed[Any]] = [*problem.agenda.barriers, *problem.agenda.switches]
         self.near = self.first_near = self._nearness(grid.times[0], x)
         self.arrivals: list[Arrivals] = []
         self.changed = self.diary.changed.any(1).tolist()
 
     def _nearness(self, t: Tensor, x: Tensor) -> list[Nearness]:
-        return [nearness(self.problem, item, t, x) for item in self.problem.agenda.barriers]
+        return [nearness(self.problem, item, t, x) for item in self.watched]
 
     def _jump(self, index: int, x: Tensor, end: Tensor, seed: JumpSeed) -> tuple[Tensor, tuple[Leap, ...], Tensor]:
         problem, leaps, log_likelihood = self.problem, [], torch.zeros_like(x[..., 0])
@@ -51,19 +56,31 @@ class Course:
             log_likelihood += own
         return end, tuple(leaps), log_likelihood
 
+    def _switch(self, index: int, end: Tensor, reached: list[Nearness], seed: JumpSeed) -> Tensor:
+        """Unlike an ending, a flag cannot be a weight, so each touch is drawn."""
+        problem, first = self.problem, len(self.problem.agenda.barriers)
+        noise, t = Noise(problem.device, seed.key, index, _SWITCHES, 0), problem.just_before(self.grid.times[index + 1])
+        for item, near, far in zip(problem.agenda.switches, self.near[first:], reached[first:], strict=True):
+            uniform = noise.uniform(len(end), seed.rows).tile(end.shape[1] // seed.rows)
+            end = switch(problem, item, t, end, uniform > missed_all(problem, near.gaps, far.gaps, self.grid.dt[index]))
+        return end
+
     def follow(self, index: int, x: Tensor, dw: Tensor, end: Tensor, seed: JumpSeed | None) -> Happened:
         problem, start, finish = self.problem, self.grid.times[index], self.grid.times[index + 1]
         late, bend, leaps, log_likelihood = problem.just_before(finish), None, (), None
         flow, end = reflect(problem, uneventful(x), late, end)
         reached = self._nearness(late, end)
-        for item, near, far in zip(problem.agenda.barriers, self.near, reached, strict=True):
+        for item, near, far in zip(problem.agenda.barriers, self.near, reached, strict=False):
             flow = cross(problem, item, flow, (start, finish), (x, end), (near.gaps, far.gaps))
-        if self.near:
-            unfelt = sum(unfelt_noise(problem, near, finish - start, dw) for near in self.near)
+        if barriers := len(problem.agenda.barriers):
+            unfelt = sum(unfelt_noise(problem, near, finish - start, dw) for near in self.near[:barriers])
             bend = problem.diffuse(start, x, unfelt)
-        if seed is not None:
+        if seed is not None and problem.agenda.switches:
+            end = self._switch(index, end, reached, seed)
+        if seed is not None and problem.agenda.jumps:
             end, leaps, log_likelihood = self._jump(index, x, end, seed)
             flow, end = reflect(problem, flow, late, end, PROJECTED)
+            end = switched(problem, late, end)
         flow = self.diary.before(index, land(problem, flow, late, end) if leaps else flow, end)
         if self.changed[index]:  # a barrier may begin now
             flow = land(problem, flow, finish, end)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from bsde_rl.paths.barriers import end_value, land
+from bsde_rl.paths.barriers import end_value, land, switch
 from bsde_rl.paths.domain import distances
 from bsde_rl.paths.flow import Flow, uneventful
 from bsde_rl.paths.mirrors import PROJECTED, reflect
@@ -19,6 +19,12 @@ def _offer(problem: Problem, item: Listed[Event], flow: Flow, t: Tensor, x: Tens
     return flow.allow(torch.where(payoff > 0, payoff, -math.inf) if problem.agenda.gains_only else payoff)
 
 
+def switched(problem: Problem, t: Tensor, x: Tensor) -> Tensor:
+    for item in problem.agenda.switches:
+        x = switch(problem, item, t, x)
+    return x
+
+
 def _act(problem: Problem, item: Listed[Event], flow: Flow, t: Tensor, x: Tensor) -> tuple[Flow, Tensor]:
     if isinstance(item.event, Exercise):
         return _offer(problem, item, flow, t, x), x
@@ -28,6 +34,7 @@ def _act(problem: Problem, item: Listed[Event], flow: Flow, t: Tensor, x: Tensor
         outside = distances(problem, item, t, x).amin(-1) <= 0
         return flow.end(outside.to(x.dtype), end_value(problem, item, t, x)), x  # type: ignore[arg-type]
     flow, x = reflect(problem, flow, t, problem.ask(item, "state", t, x), PROJECTED)
+    x = switched(problem, t, x)
     return land(problem, flow, t, x), x
 
 
@@ -75,5 +82,6 @@ class Diary:
 def opening(problem: Problem, t: Tensor, x: Tensor) -> tuple[Flow, Tensor]:
     """What happens at once to paths that start here. u includes it, and the critic is the value after it."""
     diary = Diary(problem, t[None], any_time=True)
+    x = switched(problem, t, x)
     flow = land(problem, uneventful(x), t, x)
     return diary.act(0, diary.before(0, flow, x), x)

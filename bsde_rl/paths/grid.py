@@ -65,6 +65,10 @@ class Grid:
         """Undo `refine`."""
         return replace(self, times=self.times[::2])
 
+    def with_times(self, times: Tensor) -> "Grid":
+        """Of one group, with these times too."""
+        return replace(self, times=torch.cat([self.times[:, 0], times]).unique()[:, None])
+
     def select(self, groups: slice) -> "Grid":
         return replace(self, times=self.times[:, groups])
 

@@ -13,7 +13,7 @@ from bsde_rl.problem.problem import Problem
 
 
 class JumpSeed(NamedTuple):
-    """All of a rollout's jumps follow from that of its first step."""
+    """All of a rollout's jumps and switches follow from that of its first step."""
 
     key: int
     rows: int  # with jumps of their own; further rows repeat them
@@ -55,7 +55,7 @@ class Increment:
 def draw(problem: Problem, dt: Tensor, rows: int, noise: Noise) -> Increment:
     """For one step's dt, or for a whole grid's."""
     normal = noise.normal(*dt.shape, rows, problem.noise_dim, dtype=problem.dtype)
-    jumps = JumpSeed(int(noise.uniform() * 2**53), rows) if problem.agenda.jumps else None
+    jumps = JumpSeed(int(noise.uniform() * 2**53), rows) if problem.agenda.jumps or problem.agenda.switches else None
     return Increment(normal.mul_(problem.column(dt.sqrt())), jumps=jumps)
 
 

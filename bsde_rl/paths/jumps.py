@@ -45,6 +45,7 @@ class Arrivals:
         noise = Noise(problem.device, seed.key, index)
         self.noise, self.spare = noise.branch(_TABLE), noise.branch(_SPARE_MARKS)
         self.table, self.copies = self._layers(2), x.shape[1] // seed.rows
+        self.mirrored: list[Tensor] = []
         groups, rows = (torch.arange(size, device=x.device) for size in x.shape[:2])
         self.source = (groups[:, None] * seed.rows + rows % seed.rows).flatten()
         self.made, self.wait = torch.zeros_like(self.source), self.table[0, self.source, 0]
@@ -60,12 +61,20 @@ class Arrivals:
             self.table = torch.cat([self.table, self._layers(len(self.table))])
         return self.table[self.made[rows], self.source[rows]]
 
+    def _spare_marks(self) -> Tensor:
+        """They move no path, so every second step may mirror the one before, which cancels most of their noise."""
+        if self.mirrored:
+            return self.mirrored.pop()
+        marks = self.spare.normal(*self.drawn, self.item.event.mark_dim, dtype=self.problem.dtype)
+        self.mirrored.append(-marks)
+        return marks
+
     def jump(self, t: Tensor, x: Tensor, dt: Tensor, end: Tensor) -> tuple[Tensor, Leap, Tensor]:
         """The end after this step's jumps, and the log likelihood that undoes their haste."""
         problem, item, middle = self.problem, self.item, t + dt / 2
         expected = (intensity(problem, item, middle, x) * dt.to(x)[:, None]).clamp(max=_MOST_IN_A_STEP)
         self.wait = self.wait - item.haste * expected.flatten()
-        marks = self.spare.normal(*self.drawn, item.event.mark_dim, dtype=x.dtype).tile(self.copies, 1)
+        marks = self._spare_marks().repeat(1, self.copies, 1)
         before, flat, times = self.made.clone(), end.flatten(0, 1).clone(), middle.repeat_interleave(x.shape[1])
         rows = (self.wait < 0).nonzero()[:, 0]
         marks.flatten(0, 1)[rows] = self._next(rows)[:, 1:]

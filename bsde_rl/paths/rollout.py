@@ -48,6 +48,7 @@ class Step(Generic[Decided]):
     increment: Increment  # with the push and without the tilt: Brownian, once weighted by its likelihood ratio
     log_likelihood: Tensor | None  # of this step under importance sampling, with its jumps
     bend: Tensor | None  # a move of x beyond sigma dw, with mean zero
+    diffused: Tensor  # x at the end, before any event
     end: Tensor
     flow: Flow | None = None  # if the equation has events
     leaps: tuple[Leap, ...] = ()
@@ -73,7 +74,7 @@ def rollout(
             log_likelihood, dw = -(decision.push * (dw + shift / 2)).sum(-1), dw + shift
         end, bend = scheme.move(t, x, dt, dw, decision.tilt)
         felt = Increment(dw, _sum(increment.log_likelihood, log_likelihood), increment.jumps)
-        step = Step(index, t, dt, x, decision, felt, felt.log_likelihood, bend, end)
+        step = Step(index, t, dt, x, decision, felt, felt.log_likelihood, bend, end, end)
         if course is not None:
             step.end, step.flow, bend, step.leaps, log_likelihood = course.follow(index, x, dw, end, increment.jumps)
             step.bend, step.log_likelihood = _sum(step.bend, bend), _sum(step.log_likelihood, log_likelihood)

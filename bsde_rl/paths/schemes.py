@@ -99,9 +99,11 @@ class Lognormal(Scheme):
 
     def step(self, t: Tensor, x: Tensor, dt: Tensor, dw: Tensor) -> Tensor:
         problem, middle = self.problem, t + dt / 2
-        size = torch.where(
-            x == 0, 1.0, x
-        )  # the coefficients are read at x itself, in case they are not proportional there
+        # The coefficients are read at x itself, in case they are not proportional there.
+        size = torch.where(x == 0, 1.0, x)
+        if not problem.structure.separable:
+            growth = problem.drift(middle, size) / size - problem.log_variances / 2
+            return x * torch.addcdiv(growth * problem.column(dt), problem.diffuse(middle, size, dw), size).exp()
         volatility = problem.diffuse(middle, size, torch.ones_like(dw)) / size
         growth = problem.drift(middle, size) / size - volatility.square() / 2
         return x * torch.addcmul(growth * problem.column(dt), volatility, dw).exp()

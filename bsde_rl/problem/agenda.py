@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bsde_rl.errors import MOST_STEPS, InputError
 from bsde_rl.problem.equation import Equation
-from bsde_rl.problem.events import Absorb, Event, Exercise, Jumps, Reflect
+from bsde_rl.problem.events import Absorb, Event, Exercise, Jumps, Reflect, Switch
 
 SAME_TIME = 1e-6  # of the horizon: a date given in float32 is still that date
 
@@ -52,6 +52,10 @@ class Agenda:
     @cached_property
     def mirrors(self) -> list[Listed[Reflect]]:
         return self._always(Reflect)
+
+    @cached_property
+    def switches(self) -> list[Listed[Switch]]:
+        return self._always(Switch)
 
     @cached_property
     def jumps(self) -> list[Listed[Jumps]]:

@@ -98,6 +98,14 @@ class Absorb(Event):
 
 
 @dataclass
+class Switch(Event):
+    """x becomes `state` whenever `distance` is 0 or less. It is for flags: `state` must leave the distance as it is."""
+
+    distance: Field
+    state: Field
+
+
+@dataclass
 class Reflect(Event):
     """The path is pushed back along the gradient of `distance`. `flux` is u's outward normal derivative."""
 

@@ -1,6 +1,7 @@
 """The times and points at which a user asks about a solution."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,11 +15,15 @@ from bsde_rl.problem.problem import Problem
 _ROUNDING = 1e-6  # a horizon given in float32 is still the horizon
 
 
+def coordinate_names(problem: Problem) -> Sequence[str] | None:
+    return getattr(problem.equation, "coordinates", None) or getattr(problem.equation, "tickers", None)
+
+
 def _in_order(problem: Problem, x: Any) -> Any:
     """A DataFrame's columns, or a Series' entries, by their names where those tell the coordinates apart."""
     if not hasattr(x, "iloc"):
         return x
-    names, tickers = [str(label) for label in x.axes[-1]], list(getattr(problem.equation, "tickers", ()))
+    names, tickers = [str(label) for label in x.axes[-1]], list(coordinate_names(problem) or ())
     numbered = [[f"x{index + first}" for index in range(problem.dim)] for first in (0, 1)]
     folded = [re.sub(r"^x[_ ]", "x", name.casefold()) for name in names]
     for wanted in ([ticker.casefold() for ticker in tickers], *numbered):

@@ -10,6 +10,7 @@ import math
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -52,7 +53,8 @@ class Structure(NamedTuple):
     diagonal: bool = False  # sigma is diagonal, so it is its own transpose
     additive: bool = False  # sigma does not depend on x
     separable: bool = False  # there is one noise, or each coordinate has its own and sigma_i depends on x_i alone
-    proportional: bool = False  # besides, sigma_i and the drift are each x_i times a function of time
+    proportional: bool = False  # row i of sigma and of the drift is x_i times a function of time
+    steady: bool = False  # and in sigma, that function is constant
 
 
 class Linearisation(NamedTuple):
@@ -193,6 +195,12 @@ class Problem:
             if not work.requires_grad:
                 return dw.detach()
             return torch.autograd.grad(work, dw, create_graph=differentiable, materialize_grads=True)[0]
+
+    @cached_property
+    def log_variances(self) -> Tensor:
+        """Of each coordinate in a unit of time, where sigma is proportional and steady."""
+        units = torch.eye(self.noise_dim, device=self.device, dtype=self.dtype)
+        return (self.diffuse(units[:, 0] * 0, self.x0.expand(len(units), -1), units) / self.x0).square().sum(0)
 
     def payoff(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """g and its gradient, as features: zero where they are not finite."""

@@ -10,6 +10,7 @@ import polars as pl
 import torch
 
 from bsde_rl.files.points import Layout, Points
+from bsde_rl.problem.points import coordinate_names
 from bsde_rl.solution import Solution
 
 
@@ -31,14 +32,16 @@ def write_values(
 ) -> Counts:
     """Write a row of CSV for each point. `tell` first receives each note on how the file was read."""
     problem, surface, counts = solution.problem, solution.trained, Counts()
-    tickers = getattr(problem.equation, "tickers", None)
+    tickers = coordinate_names(problem)
     names = [f"gradient_{name}" for name in tickers or range(1, problem.dim + 1)]
-    points = Points(path, problem.dim, problem.horizon, tickers, layout)
+    points = Points(path, problem.dim, problem.equation.horizon, tickers, layout)
     for note in points.notes:
         tell(note)
     for t, x in points:
         u, gradient, covered = surface.evaluate(t[0] if (t == t[0]).all() else t, torch.from_numpy(x))
         frame = pl.DataFrame({"t": t, "u": u.numpy(), "covered": covered.numpy()})
+        if problem.agenda.exercises:
+            frame = frame.with_columns(stops=surface.stops(t, torch.from_numpy(x))[0].numpy())
         if refine:
             estimates = [surface.refine(point, float(time), tolerance) for time, point in zip(t, x, strict=True)]
             frame = frame.with_columns(

@@ -24,12 +24,12 @@ class Opening(NamedTuple):
     survival: float = 1.0
     offer: float = -math.inf
 
-    def interval(self, middle: float, half: float) -> tuple[float, float]:
-        """Of u, from that of what follows. The offer is taken as certain only if it is clear by twice the error."""
+    def interval(self, middle: float, half: float, doubt: float = 0.0) -> tuple[float, float]:
+        """Of u, from that of what follows. The offer is taken as certain only if it is clear by this doubt besides."""
         middle, half = self.cash + self.survival * middle, self.survival * half
         if not middle - half < self.offer:
             return middle, half
-        half = min(half, max(middle + 2 * half - self.offer, 0.0) / 2)
+        half = min(half, max(middle + half + doubt - self.offer, 0.0) / 2)
         return self.offer + half, half
 
 
@@ -56,7 +56,7 @@ class Estimator:
         return self.ladder.work + sum(term.work for term in self.terms)
 
     @property
-    def _following(self) -> tuple[float, float]:
+    def following(self) -> tuple[float, float]:
         """The value after the opening, and its error."""
         value, error = (
             self.ladder.value + sum(term.shift for term in self.terms),
@@ -65,8 +65,12 @@ class Estimator:
         return value, error if math.isfinite(error + value) else math.inf
 
     @property
+    def _interval(self) -> tuple[float, float]:
+        return self.opening.interval(*self.following, self.sampling.bound / 2)
+
+    @property
     def value(self) -> float:
-        return self.opening.interval(*self._following)[0] if math.isfinite(self.error) else self._following[0]
+        return self._interval[0] if math.isfinite(self.error) else self.following[0]
 
     @property
     def target(self) -> float:
@@ -74,7 +78,7 @@ class Estimator:
 
     @property
     def error(self) -> float:
-        return self.opening.interval(*self._following)[1] if math.isfinite(self._following[1]) else math.inf
+        return self._interval[1] if math.isfinite(self.following[1]) else math.inf
 
     def survey(self, base: int, most_work: float) -> None:
         ladder = self.ladder
@@ -128,12 +132,12 @@ class Estimator:
         """False when there is nothing useful left to do."""
         if math.isinf(self.error) or self.work >= most_work:
             return False
-        if self.error < self._following[1] and self.error <= self.target:  # the opening has settled it
+        if self.error < self.following[1] and self.error <= self.target:  # the opening has settled it
             return False
         outlook = Outlook(
             self.target,
             max(self.target, *(term.floor for term in self.terms)),
-            self._following[1],
+            self.following[1],
             self.sampling.bound,
             sum(term.lasting for term in self.terms),
             self.work,
@@ -150,7 +154,7 @@ class Estimator:
         if math.isinf(self.error):
             return failure("a few paths met NaN or infinity. Clamp the argument of each sqrt, log and division")
         remedy, size = max(self.terms, key=lambda term: term.bound).remedy, self.ladder.payoff_size
-        share = self.error / self._following[1] if self._following[1] else 1.0
+        share = self.error / self.following[1] if self.following[1] else 1.0
         sources = {term.name: share * term.bound for term in self.terms}
         estimate = self.tolerance.judge(self.value, sources, size, remedy)
         biases = sum(term.bound for term in self.terms if term.from_series)

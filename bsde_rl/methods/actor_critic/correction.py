@@ -32,7 +32,6 @@ from bsde_rl.sampling.terms import ErrorTerm, Rounding
 
 _LADDER, _REMAINDER, _SCOUTS, _RAYS, _ROUNDING, _PLAIN, _GAP, _WAITING, _SPAN = range(9)
 _COARSER = 5  # than training's grid: the third grid of the ladder is then about as fine as that
-_COARSER_WITH_FACES = 2.5  # at a barrier, the noise between grids falls fast enough to pay for finer ones
 _FEWEST_TO_CONFIRM = 4  # steps of a grid that can say something of the order
 _CHEAP_SCOUTS = 32  # dimensions, up to which scouts get training's grid rather than one half as fine
 _HOPELESS = 30  # times the work so far: with so much sampling ahead, more training is wanted whatever the remainder
@@ -77,14 +76,14 @@ class Correction(Estimator):
             critic, grid, x, rays, kind.linear, question.tolerance.target, noise.branch(_SCOUTS)
         )
         mixture = self.findings.mixture if self.plain else self.findings.modes
-        self._base = max(2, round(question.steps / (_COARSER_WITH_FACES if problem.agenda.barriers else _COARSER)))
+        self._base = max(2, round(question.steps / _COARSER))
         halves = self._base >= 2 * _FEWEST_TO_CONFIRM and self._base % 2 == 0 and not problem.fixed_times
         coarsest = self._base // 2 if halves else self._base
         self.sampler = NewtonSampler(critic, t, x, coarsest, mixture, self.plain)
         ladder = Multilevel(self.sampler, noise.branch(_LADDER), SLOW if problem.irregular else SMOOTH)
         self.remainder = Remainder(self.sampler, ladder, question.steps, kind, noise.branch(_REMAINDER))
         rounding = Rounding(ladder, problem.dtype, _leverage(critic, question, noise.branch(_ROUNDING)))
-        self.gap = Gap(self.sampler, question.steps, noise.branch(_GAP))
+        self.gap = Gap(self.sampler, question.steps, lambda: self.target, noise.branch(_GAP))
         self.waiting = Waiting(self.sampler, question.steps, noise.branch(_WAITING))
         terms: list[ErrorTerm] = [self.remainder, self.findings, rounding]
         terms += [self.gap] * problem.agenda.exercises + [self.waiting] * bool(problem.agenda.american)
@@ -99,7 +98,8 @@ class Correction(Estimator):
     @property
     def critics_error(self) -> float:
         """What only a better critic can remove."""
-        return self.remainder.lasting + self.findings.bound + self.gap.lasting + self.waiting.bound
+        error = self.remainder.lasting + self.findings.bound + self.gap.lasting + self.waiting.bound
+        return self.opening.interval(self.following[0], error)[1]
 
     def _critic_in_doubt(self) -> bool:
         """Whether noise hides on which side of half the target the remainder lies."""

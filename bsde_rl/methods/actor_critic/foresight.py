@@ -9,7 +9,7 @@ from torch.special import ndtr
 from bsde_rl.methods.actor_critic.features import AddGradient, Feature, Hints, Point
 from bsde_rl.paths.domain import distances
 from bsde_rl.problem.agenda import Listed
-from bsde_rl.problem.events import Absorb, Exercise, Payment, Reflect, Update
+from bsde_rl.problem.events import Absorb, Exercise, Payment, Reflect, Switch, Update
 from bsde_rl.problem.problem import Problem
 
 _SOONEST = 1e-4  # of the horizon: the least time left, which keeps slopes finite
@@ -40,6 +40,9 @@ def _of_boundary(problem: Problem, item: Listed[Any], t: Tensor, x: Tensor, gaps
         escapes = [(deviations(time) * 0.5**0.5).erf().prod(-1) for time in (life, life / _FAR**2)]
     else:
         escapes = [ndtr(deviations(time)).prod(-1) for time in (date - t, (date - t + life) / 2)]
+    if isinstance(event, Switch):
+        payoff, switched = problem.terminal(x), problem.terminal(problem.ask(item, "state", t, x))
+        return [switched, *((1 - escape.relu()) * (switched - payoff) for escape in escapes), escapes[0].relu()]
     columns = escapes if problem.stationary else [*escapes, escapes[0] * problem.terminal(x)]
     return columns if event.value is None else [*columns, (1 - escapes[0]) * problem.ask(item, "value", date, x)]
 
@@ -53,7 +56,7 @@ def _columns(problem: Problem, speeds: list[Tensor], t: Tensor, x: Tensor, life:
             own = [problem.ask(item, name, date, x) for name in item.event.functions]
         elif isinstance(item.event, Update):
             own = [problem.terminal(problem.ask(item, "state", date, x))]
-        elif isinstance(item.event, Absorb | Reflect):
+        elif isinstance(item.event, Absorb | Reflect | Switch):
             own = _of_boundary(problem, item, t, x, distances(problem, item, date, x) / speeds.pop(), life)
         columns += [column * ahead[:, None] for column in own]
     return columns

@@ -7,6 +7,7 @@ is the safe side.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -27,7 +28,9 @@ from bsde_rl.sampling.tally import Tally
 from bsde_rl.sampling.terms import NEGLIGIBLE, ErrorTerm, Offer, Outlook
 
 _POINTS, _MOST_POINTS = 384, 2**14  # in one sample, and in all
-_ROUNDS = (8, 24, 96, 384)  # further nested paths, while a choice is in doubt
+_ROUNDS = (8, 24, 96, 384, 1536, 6144)  # further nested paths, while a choice is in doubt
+_NOISE_IN_A_LOSS = 0.3  # standard errors: by about this much noise raises a loss that is in doubt
+_HARMLESS_NOISE, _MINOR_NOISE = 0.15, 0.25  # of the target, and of the gap
 _NEAREST = 0.1  # of the choices count as near the boundary
 
 
@@ -52,7 +55,8 @@ def _corrections(critic: Critic, grid: Grid, points: Choices, paths: int, noise:
     return total.view(-1, paths), work
 
 
-def _losses(critic: Critic, grid: Grid, points: Choices, noise: Noise) -> tuple[Tensor, float]:
+def _losses(critic: Critic, grid: Grid, points: Choices, target: float, noise: Noise) -> tuple[Tensor, float]:
+    """Each times its weight."""
     sums, doubtful, work = (
         grid.times.new_zeros(3, len(points.x)),
         torch.arange(len(points.x), device=points.x.device),
@@ -65,9 +69,11 @@ def _losses(critic: Critic, grid: Grid, points: Choices, noise: Noise) -> tuple[
         margin, standard_error = points.margin - mean, ((square - mean.square()) / (count - 1)).sqrt()
         loss = torch.where(points.margin >= 0, -margin, margin - COSTLY_DELAY * points.forgone)
         doubtful = doubtful[(loss.abs() < CLEAR_CHOICE * standard_error)[doubtful]]
-        if not len(doubtful):
+        weighted = points.weight * loss.clamp(min=0)
+        from_noise = _NOISE_IN_A_LOSS * (points.weight * standard_error)[doubtful].sum() / len(loss)
+        if not from_noise > max(_HARMLESS_NOISE * target, _MINOR_NOISE * weighted.mean().item()):
             break
-    return loss.clamp(min=0), work
+    return weighted, work
 
 
 def _chances(choices: Choices) -> Tensor:
@@ -79,7 +85,7 @@ def _chances(choices: Choices) -> Tensor:
 
 
 @torch.no_grad()
-def gap_sample(sampler: NewtonSampler, steps: int, noise: Noise) -> tuple[Tensor, float]:
+def gap_sample(sampler: NewtonSampler, steps: int, target: float, noise: Noise) -> tuple[Tensor, float]:
     """Numbers whose mean is the bound, and the work that they took."""
     grid = make_grid(sampler.critic.problem, steps, sampler.t)
     choices, work = find_choices(sampler, grid, noise)
@@ -87,8 +93,9 @@ def gap_sample(sampler: NewtonSampler, steps: int, noise: Noise) -> tuple[Tensor
         return grid.times.new_zeros(_POINTS), work
     chance = _chances(choices)
     chosen = torch.bucketize(noise.uniform(_POINTS), chance.cumsum(0)[:-1])
-    losses, nested_work = _losses(sampler.critic, grid, choices.select(chosen), noise)
-    return losses * (choices.weight / chance)[chosen], work + nested_work
+    points = choices._replace(weight=choices.weight / chance).select(chosen)
+    losses, nested_work = _losses(sampler.critic, grid, points, target, noise)
+    return losses, work + nested_work
 
 
 @dataclass
@@ -100,6 +107,7 @@ class Gap(ErrorTerm):
 
     sampler: NewtonSampler
     steps: int
+    target: Callable[[], float]
     noise: Noise
     tally: Tally = field(default_factory=Tally)
     spent: float = 0.0
@@ -129,7 +137,7 @@ class Gap(ErrorTerm):
         return self.floor + self._noise / 2
 
     def survey(self) -> None:
-        sample, work = gap_sample(self.sampler, self.steps, self.noise.branch(self.tally.count))
+        sample, work = gap_sample(self.sampler, self.steps, self.target(), self.noise.branch(self.tally.count))
         self.tally.add(sample)
         self.spent += work
 
