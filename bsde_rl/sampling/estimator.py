@@ -12,7 +12,6 @@ from bsde_rl.sampling.terms import BIAS_SHARE, MOST_GRIDS, Discretisation, Error
 _UNSTABLE_GRIDS = 4  # if this many are not finite, no coarse grid's instability is the cause
 _MOST_BASE_TRIALS = 5
 _WORTH_A_TRIAL = 6  # times the work of trying a finer grid
-_HOPELESS = 3  # targets: with a term this large that no sample shrinks, sampling is not worth tuning
 _CHEAPER = 0.9  # of the work: a smaller gain may be noise
 _NEARLY = 0.8  # of the least work, since a plan is met only roughly
 
@@ -95,7 +94,7 @@ class Estimator:
         if math.isfinite(ladder.levels[-1].plain.variance):
             for term in self.terms:
                 term.survey()
-            if max(term.floor for term in self.terms) < _HOPELESS * self.target:
+            if all(term.floor < term.hopeless * self.target for term in self.terms):
                 self._try_finer_grids(most_work)
 
     def _effort(self) -> float:

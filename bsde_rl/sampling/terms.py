@@ -52,6 +52,7 @@ class ErrorTerm(ABC):
     name: ClassVar[str]
     remedy: str
     from_series: ClassVar[bool] = False  # its bound holds only if a series converges
+    hopeless: ClassVar[float] = 3.0  # targets: with a floor this high, sampling is not worth tuning
 
     @property
     @abstractmethod

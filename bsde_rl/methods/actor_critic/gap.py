@@ -103,6 +103,7 @@ class Gap(ErrorTerm):
     """The true value lies between our rule's and that plus the gap, so half of it is added and half is error."""
 
     name = "stopping"
+    hopeless = 0.6  # beyond it there will be another stage of training
     remedy = "The stopping rule's gap dominates: raise model.budget or model.width."
 
     sampler: NewtonSampler

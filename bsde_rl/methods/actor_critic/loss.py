@@ -23,7 +23,7 @@ from bsde_rl.problem.region import Box
 GROUPS = 4  # of paths in a batch; each has its own time grid
 MOST_NUMBERS = 2**21  # in one tensor. Beyond it, page faults cost more than arithmetic.
 _BATCHES_AT_ONCE = 32  # simulating several batches together spreads the cost of the sequential pass
-_CLOSE_CHOICE, _CLOSE_CHOICE_WEIGHT = 0.05, 20  # the first is of the variation of u
+_CLOSE_CHOICE, _CLOSE_CHOICE_WEIGHT = 0.05, 12  # the first is of the variation of u
 _TINY = 1e-16  # keeps the slope of the root finite at a perfect fit
 
 

@@ -134,6 +134,8 @@ def _backward_values(problem: Problem, paths: Paths, payoff: Tensor) -> Tensor:
 
 
 def fly_pilot(problem: Problem, region: Box | None, steps: int, noise: Noise) -> Pilot:
+    # Jumps come at their true rate, or rare ones would set the scales.
+    problem = replace(problem, agenda=problem.agenda.with_each(lambda item: replace(item, haste=1.0)))
     paths, steps = _stable_paths(problem, region, steps, noise)
     if not paths.x.isfinite().all():
         raise InputError(

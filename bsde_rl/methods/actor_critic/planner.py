@@ -33,6 +33,7 @@ _PAYBACK, _PAYBACK_WHEN_STALLED = 1.8, 8.0  # times a stage's work: the sampling
 _UPDATE, _BACKWARD = 1e-3, 1.4
 _STEPS_A_PERIOD, _MOST_FOR_DATES = 3, 36
 _TRAINED_HALF_LIVES, _MOST_STATIONARY_STEPS = 4, 12  # the second is in times N
+_MANY_CHOICES = 24
 FIRST_CHANCES, _MOST_CHANCES_GROWTH = 32, 8
 _WAITING_SHARE, _WAITING_POWER = 0.35, 2 / 3  # of the target, and how the dates grow as their error is to shrink
 _SHARED_POLICY = 16  # batches that one pass of the policy serves
@@ -118,6 +119,11 @@ def with_breakpoints(stage: Stage, breakpoints: int) -> Stage:
     share = min(1.0, stage.steps / (stage.steps // 2 + breakpoints or 1))
     batch = min(stage.batch, max(_SMALLEST_BATCH, int(share * stage.batch) // GROUPS * GROUPS))
     return replace(stage, breakpoints=breakpoints, batch=batch)
+
+
+def with_choices(stage: Stage, dates: int) -> Stage:
+    """Among many dates for exercise the margins are small, and a short first stage never resolves them."""
+    return replace(stage, iterations=2 * stage.iterations) if dates >= _MANY_CHOICES else stage
 
 
 def within_budget(stage: Stage, cost: Cost, budget: float) -> Stage:

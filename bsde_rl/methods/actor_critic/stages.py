@@ -132,6 +132,7 @@ class Trainer:
         steers = pilot.is_steered(problem, pilot.value, problem.pull_back(pilot.t, pilot.x, slope))
         dense, on_cpu, region = wants_forms(problem, pilot), problem.device.type == "cpu", bool(self.job.region)
         stage = planner.first_stage(self.model, pilot.steps, problem.dim, dense, steers, region, on_cpu)
+        stage = planner.with_choices(stage, self.chances + len(problem.agenda.dates) * problem.agenda.exercises)
         return replace(
             planner.with_breakpoints(stage, len(problem.breakpoints)),
             chances=self.chances,
