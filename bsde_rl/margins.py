@@ -30,6 +30,7 @@ JUMP_LATER_TERMS = 2.0  # times the remainder, where the driver jumps: Newton's 
 REMAINDER_GRID = 1.5  # times training's steps, or the part of the network's error that is the grid's would not show
 GRID_BOUND_ENTROPY = 5e-4  # a remainder with more entropy than this is measured again on a grid twice as fine
 NUDGE = 0.15  # of the typical move over the time left: slopes are differences over it, with a bias of its square
+DATED_NUDGE = 0.4  # of the move up to the next date, where a path's value may jump: a short one is mostly noise
 
 # Rare events. A reach is in standard deviations of the noise along a ray.
 FIRST_REACH = 2.5  # the first look's paths pass it often enough

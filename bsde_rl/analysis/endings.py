@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from bsde_rl.checks.machine import limited_threads
 from bsde_rl.errors import InputError, require_count
 from bsde_rl.function import Function
 from bsde_rl.isolation import isolated
@@ -77,15 +78,17 @@ def endings(solution: Solution, paths: int = 20_000, seed: int = 0) -> Endings:
         )
     require_count("paths", paths, most=10**7)
     function.require_unchanged()
-    grid, started = make_grid(problem, solution.steps), opened(function).survival.double().item()
+    only_dates = problem.steps_exactly and len(problem.agenda.dated) == len(problem.agenda.listed)
+    grid, started = make_grid(problem, 1 if only_dates else solution.steps), opened(function).survival.double().item()
     grid = grid.with_times(times) if problem.agenda.barriers else grid
     chances, period = torch.zeros_like(times), torch.bucketize(grid.times[1:, 0].contiguous(), times)
-    for done in range(0, paths, rows_at_once(problem)):
-        x = problem.x0.repeat(1, min(rows_at_once(problem), paths - done), 1)
-        steps = rollout(problem, grid, x, stream(problem, grid, x.shape[1], noise), idle)
-        chances.index_add_(
-            0, period, torch.stack(list(_lost(function, steps, grid.times[1:]))).double() * started / paths
-        )
+    with limited_threads(problem):
+        for done in range(0, paths, rows_at_once(problem)):
+            x = problem.x0.repeat(1, min(rows_at_once(problem), paths - done), 1)
+            steps = rollout(problem, grid, x, stream(problem, grid, x.shape[1], noise), idle)
+            chances.index_add_(
+                0, period, torch.stack(list(_lost(function, steps, grid.times[1:]))).double() * started / paths
+            )
     chances[0] = 1 - started
     first = 0 if chances[0] else 1
     return Endings(times[first:].cpu(), chances[first:].cpu(), max(1 - chances.sum().item(), 0.0))

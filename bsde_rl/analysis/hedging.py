@@ -1,28 +1,26 @@
 """The hedge of a contract on a market: what to hold today, and how holding it turns out."""
 
-import math
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from bsde_rl.analysis.deltas import deltas_today
 from bsde_rl.analysis.endings import decided, opened
+from bsde_rl.checks.machine import limited_threads
 from bsde_rl.equations.market import Market
 from bsde_rl.errors import MOST_STEPS, InputError, require_count
 from bsde_rl.function import Function
 from bsde_rl.isolation import isolated
-from bsde_rl.margins import QUANTILE
+from bsde_rl.methods.actor_critic.surface import Surface
 from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import stream
-from bsde_rl.paths.rollout import Decision, Step, idle, rollout, rows_at_once
-from bsde_rl.problem.problem import Problem, slopes
+from bsde_rl.paths.rollout import Decision, Step, idle, rollout
 from bsde_rl.settings import UNIFORM
 from bsde_rl.solution import Solution
 
-_PATHS_STREAM, _DELTAS_STREAM = 300, 301
-_DELTA_PATHS, _DELTA_NUMBERS, _FEWEST_BATCHES = 2**20, 2**25, 32  # about half a second
-_NUDGED_PATHS = 2**13  # where events rule out the payoff's own slope
+_PATHS_STREAM = 300
 
 
 @dataclass(frozen=True)
@@ -36,21 +34,6 @@ class Hedge:
     unhedged_profit: Tensor  # (paths,): with the premium left in the bank
 
 
-def _deltas_today(problem: Problem, interest: float, noise: Noise) -> tuple[Tensor, Tensor]:
-    """The mean slope of the discounted payoff in the spots, and its 95% half-width.
-
-    A basket reaches T in one exact step, so this is cheaper and sharper than correcting the network's gradient.
-    """
-    rows, grid, means = rows_at_once(problem), make_grid(problem, 1), []
-    for _ in range(max(_FEWEST_BATCHES, min(_DELTA_PATHS, _DELTA_NUMBERS // problem.dim) // rows)):
-        with torch.enable_grad():
-            x = problem.x0.repeat(1, rows, 1).requires_grad_()
-            *_, last = rollout(problem, grid, x, stream(problem, grid, rows, noise), idle)
-            means.append(slopes(problem.terminal(last.end), x)[0][0].double().mean(0))
-    batches = torch.stack(means).cpu() * math.exp(-interest * problem.horizon)
-    return batches.mean(0), QUANTILE * batches.std(0) / len(batches) ** 0.5
-
-
 def _trade(function: Function, price: float, shares: Tensor, paths: int, trades: int, noise: Noise) -> Tensor:
     """Wealth at the horizon, (2, paths): with the hedge, and with none."""
     problem, market = replace(function.problem, discretization=UNIFORM), function.problem.equation
@@ -62,7 +45,7 @@ def _trade(function: Function, price: float, shares: Tensor, paths: int, trades:
         held = market.prices(function.read(step.t, step.x).gradient) if step.index else shares.to(x)
         held = (hedged * alive)[..., None] * held
         cash = wealth - (held * market.prices(step.x)).sum(-1)
-        interest = torch.where(cash > 0, wealth.new_tensor(market.lend), market.borrow)
+        interest = torch.where(cash > 0, wealth.new_tensor(market.lend), market.debt_rate)
         wealth = cash * (interest * step.dt).exp()
         wealth += (held * (dividends * step.dt).exp() * market.prices(step.diffused)).sum(-1)
         if step.flow is not None:
@@ -88,17 +71,14 @@ def hedge(solution: Solution, paths: int = 2000, trades: int = 100, seed: int = 
     The contract pays and ends as its terms say, and the holder follows the returned stopping rule.
     """
     function, market = solution.trained, solution.problem.equation
-    if not isinstance(market, Market) or solution.value is None or not function.knows_u:
+    if not isinstance(market, Market) or solution.value is None or not isinstance(function, Surface):
         raise InputError("Hedging needs the solution of a Basket or an Autocall by model=actor_critic.")
     function.require_unchanged()
-    problem = replace(solution.problem, discretization=UNIFORM)
     require_count("paths", paths, most=10**6)
     require_count("trades", trades, most=MOST_STEPS)
-    if problem.agenda:
-        shares, errors = map(market.prices, function.refine_gradient(market.x0, None, _NUDGED_PATHS, seed))
-    else:
-        shares, errors = _deltas_today(problem, market.rate, Noise(problem.device, seed, _DELTAS_STREAM))
-    profit, unhedged = _trade(
-        function, solution.value, shares, paths, trades, Noise(problem.device, seed, _PATHS_STREAM)
-    )
+    with limited_threads(function.problem), torch.no_grad():
+        shares, errors = deltas_today(function, market, seed)
+        profit, unhedged = _trade(
+            function, solution.value, shares, paths, trades, Noise(function.problem.device, seed, _PATHS_STREAM)
+        )
     return Hedge(shares, errors, solution.value - float(shares.double() @ market.prices(market.x0)), profit, unhedged)

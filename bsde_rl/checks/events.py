@@ -45,6 +45,8 @@ def ended_at_once(problem: Problem, may_end: bool) -> tuple[float, str] | None:
 def with_start(problem: Problem) -> Problem:
     """Paths set out from where the events of t = 0 leave them."""
     t, x = _at_start(problem)
+    for item in problem.agenda.jumps * (not problem.stationary):
+        _haste(problem, item, t, x)  # too many are refused before any path is drawn
     flow, moved = opening(problem, t, x)
     return problem if torch.equal(moved, x) or not flow.survival.all() else replace(problem, start=moved[0, 0])
 

@@ -71,7 +71,7 @@ class _Signal:
 
         def watched(*arguments: Tensor) -> Tensor:
             with watcher:
-                return call[0](*arguments)
+                return call[0](*arguments).clone()  # or a function that returns t itself would go unseen
 
         return self.problem.run(name, watched, t, *state).double(), watcher
 

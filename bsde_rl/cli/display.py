@@ -45,6 +45,8 @@ def _interval(value: float, error: float | None) -> str:
 
 
 def _describe(event: Event) -> str:
+    if event.value is None and not event.iteration:
+        return "no value yet"
     value = "not finite" if event.value is None else _interval(event.value, event.error)
     if event.phase == "training":
         return f"iteration {event.iteration}/{event.planned}  loss {event.loss or math.nan:.3g}  network {value}"

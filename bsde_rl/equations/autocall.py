@@ -26,7 +26,7 @@ class Autocall(parameters.Autocall, Market):
         events.append(Absorb(self._below_call, self._redemption, self._dates))
         if self.protection_dates != "final":
             events.insert(0, self._knock_in(watched))
-        self._set_up_market(self.lend, self.lend != self.borrow, events, flagged=self.protection_dates != "final")
+        self._set_up_market(self.lend, self.lend != self.debt_rate, events, flagged=self.protection_dates != "final")
 
     def level(self, x: Tensor) -> Tensor:
         if self.average != "arithmetic":

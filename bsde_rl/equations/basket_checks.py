@@ -86,9 +86,9 @@ def _require_choice(contract: "Market", name: str, *choices: str) -> None:
 
 
 def _check_rates(contract: "Market") -> None:
-    for name in ("lend", "borrow"):
-        require_number(f"pde.{name}", getattr(contract, name))
-    if not -1 < contract.lend <= contract.borrow < 1:
+    require_number("pde.lend", contract.lend)
+    require_number("pde.borrow", contract.debt_rate)
+    if not -1 < contract.lend <= contract.debt_rate < 1:
         raise InputError(
             f"Rates are fractions (0.04 for 4%) with pde.lend <= pde.borrow, not {contract.lend} and {contract.borrow}."
         )
@@ -99,7 +99,7 @@ def check_contract(basket: "Basket") -> None:
     _require_choice(basket, "payoff", "call", "put")
     _require_choice(basket, "average", "arithmetic", "geometric", "best", "worst")
     _require_choice(basket, "knock", *_KNOCKS)
-    for name in ("strike", "rebate", *["barrier"] * (basket.barrier is not None)):
+    for name in ("strike", "borrow", "rebate", *["barrier"] * (basket.barrier is not None)):
         require_number(f"pde.{name}", getattr(basket, name))
     _check_rates(basket)
     if basket.barrier is None and (basket.knock, basket.barrier_dates, basket.rebate) != ("out", "continuous", 0):

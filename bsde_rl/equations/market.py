@@ -38,7 +38,7 @@ class Market(Parametric):
 
     if TYPE_CHECKING:  # each contract's terms bring these
         lend: float
-        borrow: float
+        borrow: float | None
         average: str
 
     @classmethod
@@ -81,6 +81,10 @@ class Market(Parametric):
         if name in vars(self).get("_notes", ()) and not self._setting_up:
             self._notes: Notes = self._notes | {name: []}
 
+    @property
+    def debt_rate(self) -> float:
+        return self.lend if self.borrow is None else self.borrow
+
     def _set_up_market(self, rate: float, two_rates: bool, events: Sequence[Event], flagged: bool = False) -> None:
         """The assets grow at this rate. With two rates, the driver charges the cash for the difference."""
         Equation.__init__(self, [*self.spots, *[0.0] * flagged], self.horizon, len(self.spots), tuple(events))
@@ -118,7 +122,7 @@ class Market(Parametric):
         if self._invested is None:
             return -self.rate * y
         cash = y - z @ self._invested
-        return (self.rate - self.lend) * cash + (self.borrow - self.lend) * (-cash).relu() - self.rate * y
+        return (self.rate - self.lend) * cash + (self.debt_rate - self.lend) * (-cash).relu() - self.rate * y
 
     def prices(self, x: Tensor) -> Tensor:
         return x[..., :-1] if self.flagged else x
@@ -157,4 +161,4 @@ class Market(Parametric):
 
     def terms(self) -> dict[str, str]:
         """The contract, in words."""
-        return {"rates": f"{100 * self.lend:g}% on cash, {100 * self.borrow:g}% on debt"}
+        return {"rates": f"{100 * self.lend:g}% on cash, {100 * self.debt_rate:g}% on debt"}

@@ -132,7 +132,7 @@ class Autocall:
     protection: float = 70.0
     protection_dates: Any = "final"  # or "continuous", a list, or a number
     lend: float = 0.04
-    borrow: float = 0.06
+    borrow: float | None = None  # None is the rate of lending
 
 
 CONTRACTS = {"basket": Contract, "autocall": Autocall}

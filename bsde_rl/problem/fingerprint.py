@@ -83,7 +83,7 @@ class Fingerprint:
             theirs = other.get(name, own)
             if (
                 own.shape != theirs.shape
-                or ((own - theirs).abs() > _OF_VARIATION * own.std() + _OF_SIZE * own.abs()).any()
+                or ((own - theirs).abs() > _OF_VARIATION * own.std(correction=0) + _OF_SIZE * own.abs()).any()
             ):
                 return name
         return None

@@ -71,7 +71,7 @@ class Problem:
     dtype: torch.dtype = torch.float64
     structure: Structure = field(default_factory=Structure)
     breakpoints: tuple[float, ...] = ()  # rising times within (0, T) that every grid holds, the dates among them
-    half_life: float = 1.0  # there, the time in which paths lose half of their weight
+    life: float = 1.0  # there, the mean time at which a path earns what it does
     bends: tuple[float, ...] = ()  # those of them at which nothing jumps
     calendar: Calendar | None = None
     agenda: Agenda = field(default_factory=Agenda)

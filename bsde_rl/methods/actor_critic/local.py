@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bsde_rl.diagnostics import RegionAccuracy
-from bsde_rl.margins import NUDGE
+from bsde_rl.margins import DATED_NUDGE, NUDGE
 from bsde_rl.methods.actor_critic.critic import Critic
 from bsde_rl.methods.actor_critic.newton import walk
 from bsde_rl.methods.actor_critic.time_basis import time_basis_for
@@ -20,6 +20,7 @@ from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import stream
 from bsde_rl.paths.rollout import rows_at_once
 from bsde_rl.paths.schemes import scheme_for
+from bsde_rl.problem.events import Exercise
 from bsde_rl.problem.problem import Problem
 from bsde_rl.problem.region import Box
 
@@ -33,8 +34,15 @@ _FLAT = 1e-2  # of the variation of u in training: it stands in where u is flat 
 def _reach(problem: Problem, t: Tensor) -> Tensor:
     """The typical move before the next date or the end, over that in the whole horizon."""
     if problem.stationary:
-        return torch.full_like(t, (problem.half_life / problem.span) ** 0.5)
+        return torch.full_like(t, (problem.life / problem.span) ** 0.5)
     return (time_basis_for(problem, None).pace(t, t)[1] / problem.horizon).sqrt()
+
+
+def _nudge(critic: Critic) -> float:
+    if not critic.smooth or critic.problem.irregular:
+        return _SHORT_NUDGE
+    sudden = any(not isinstance(item.event, Exercise) for item in critic.problem.agenda.dated)
+    return DATED_NUDGE if sudden else NUDGE
 
 
 def nudged(
@@ -44,7 +52,7 @@ def nudged(
     problem, corrections = critic.problem, []
     at_once = max(1, rows_at_once(problem) // (2 * move.shape[1]))
     t = torch.zeros_like(t) if problem.stationary else t
-    size = problem.column((NUDGE if critic.smooth and not problem.irregular else _SHORT_NUDGE) * _reach(problem, t))
+    size = problem.column(_nudge(critic) * _reach(problem, t))
     size = size * room_for(problem, t, x[:, None], size * move, -size * move)
     moves = torch.cat([size * move, -size * move], 1)
     for times, point, shift in zip(*(item.split(at_once) for item in (t, x[:, None], moves)), strict=True):

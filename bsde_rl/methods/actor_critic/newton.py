@@ -27,7 +27,7 @@ class Outcome(NamedTuple):
     critic: Tensor  # V at the start
     correction: Tensor  # its mean is u - V
     variates: Tensor  # what was subtracted from the correction, with mean zero
-    pathwise: Tensor  # the correction with no variates, and with all of the noise's likelihood ratio on every step
+    pathwise: Tensor  # the correction with no variates, and with the whole path's likelihood ratio on every step
     payoff: Tensor  # g, discounted; in a stationary problem, the most that the paths' unfinished lives may be worth
     weight: Tensor  # at the end
     end: Tensor  # x there, in the paths' own type
@@ -38,7 +38,7 @@ class _OpenStep(NamedTuple):
 
     position: int
     weight: Tensor
-    log_ratio: Tensor | None  # the part of the weight that is the noise's likelihood ratio
+    log_ratio: Tensor | None  # the part of the weight that is a likelihood ratio
     value: Tensor
     cost: Tensor
     martingale: Tensor
@@ -92,8 +92,7 @@ class Walker:
             self.log_weight = torch.addcmul(self.log_weight, self._end_weight[earlier.position], here.growth)
         if step.log_likelihood is not None:
             self.log_weight = self.log_weight + step.log_likelihood
-        if (ratio := step.increment.log_likelihood) is not None:
-            self._log_ratio = ratio.double() + (0 if self._log_ratio is None else self._log_ratio)
+            self._log_ratio = step.log_likelihood.double() + (0 if self._log_ratio is None else self._log_ratio)
         # The mean weight over the step. This form stays right when f_y dt is large.
         growth = here.growth * step.dt[:, None]
         mean = torch.where(growth == 0, 1.0, growth.expm1() / growth)

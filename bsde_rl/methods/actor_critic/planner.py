@@ -32,7 +32,7 @@ _PAYBACK, _PAYBACK_WHEN_STALLED = 1.8, 8.0  # times a stage's work: the sampling
 # Work of one iteration: the optimiser's step, as much again for each grid, and the backward pass beside the forward.
 _UPDATE, _BACKWARD = 1e-3, 1.4
 _STEPS_A_PERIOD, _MOST_FOR_DATES = 3, 36
-_TRAINED_HALF_LIVES, _MOST_STATIONARY_STEPS = 4, 12  # the second is in times N
+_TRAINED_LIVES, _MOST_STATIONARY_STEPS = 3.5, 12  # the second is in times N
 _MANY_CHOICES = 24
 FIRST_CHANCES, _MOST_CHANCES_GROWTH = 32, 8
 _WAITING_SHARE, _WAITING_POWER = 0.35, 2 / 3  # of the target, and how the dates grow as their error is to shrink
@@ -91,16 +91,16 @@ class Evidence:
     waiting: float = 0.0  # the error from having too few dates for exercise, in targets
 
 
-def training_steps(steps: int, dates: int, half_lives: float | None) -> int:
-    """A few between dates, where V changes as it does before T. A stationary problem's span has these half-lives."""
-    if half_lives is not None:
-        return round(steps * min(max(half_lives / 2, 1), _MOST_STATIONARY_STEPS))
+def training_steps(steps: int, dates: int, lives: float | None) -> int:
+    """A few between dates, where V changes as it does before T. A stationary problem's span has these lives."""
+    if lives is not None:
+        return round(steps * min(max(lives / 2, 1), _MOST_STATIONARY_STEPS))
     return max(steps, min(_STEPS_A_PERIOD * dates, _MOST_FOR_DATES))
 
 
-def training_reach(half_lives: float | None) -> float:
+def training_reach(lives: float | None) -> float:
     """V itself stands in for the rest of a span."""
-    return 1.0 if half_lives is None else min(1.0, _TRAINED_HALF_LIVES / half_lives)
+    return 1.0 if lives is None else min(1.0, _TRAINED_LIVES / lives)
 
 
 def first_stage(model: ActorCritic, steps: int, dim: int, dense: bool, steers: bool, region: bool, cpu: bool) -> Stage:

@@ -68,8 +68,8 @@ class Trainer:
         self.job, self.model = job, model
         self.chances = max(planner.FIRST_CHANCES, job.steps) * bool(job.problem.agenda.american)
         problem = with_chances(job.problem, self.chances)
-        self._half_lives = problem.span / problem.half_life if problem.stationary else None
-        steps = planner.training_steps(job.steps, len(problem.agenda.dates), self._half_lives)
+        self._lives = problem.span / problem.life if problem.stationary else None
+        steps = planner.training_steps(job.steps, len(problem.agenda.dates), self._lives)
         self.pilot = fly_pilot(problem, job.region, steps, job.noise(_PILOT))
         self.problem = replace(problem, dtype=self.pilot.float_type(job.tolerance))
         self.work, self.iterations = 0.0, 0
@@ -136,7 +136,7 @@ class Trainer:
         return replace(
             planner.with_breakpoints(stage, len(problem.breakpoints)),
             chances=self.chances,
-            reach=planner.training_reach(self._half_lives),
+            reach=planner.training_reach(self._lives),
         )
 
     def _initial(self, stage: Stage) -> tuple[Stage, Critic, float] | None:

@@ -102,6 +102,6 @@ class TimeBasis:
 def time_basis_for(problem: Problem, calendar: Calendar | None, life: float | None = None) -> TimeBasis:
     """A saved critic brings its own calendar and, if stationary, its typical time."""
     if problem.stationary:
-        return TimeBasis(life or problem.half_life, None, still=True)
+        return TimeBasis(life or problem.life, None, still=True)
     inner = (tuple(date for date in item.dates or () if 0 < date < problem.horizon) for item in problem.agenda.dated)
     return TimeBasis(problem.horizon, calendar, tuple(dict.fromkeys(filter(None, inner))))
