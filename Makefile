@@ -5,7 +5,8 @@ STUDY := $(BIN)/python -m benchmarks
 
 .PHONY: install solve test test-accuracy lint check-wheel reproduce-table1 reproduce-table1-quick reproduce-figure2 \
 	reproduce-scaling reproduce-start-range reproduce-steps benchmark benchmark-wide benchmark-regions \
-	benchmark-tradeoff benchmark-seeded benchmark-picard benchmark-rough calibrate calibrate-fresh
+	benchmark-tradeoff benchmark-seeded benchmark-picard benchmark-rough benchmark-events calibrate calibrate-fresh \
+	calibrate-events
 
 # .venv is kept if it works and its Python is supported. If PYTHON is given, it must also be of that version.
 SUPPORTED := 3.11 3.12 3.13
@@ -75,11 +76,11 @@ benchmark-regions: install
 benchmark-tradeoff: install
 	$(STUDY).tradeoff
 
-benchmark-seeded benchmark-picard benchmark-rough: benchmark-%: install
+benchmark-seeded benchmark-picard benchmark-rough benchmark-events: benchmark-%: install
 	$(STUDY).$*
 
 calibrate: install
 	$(STUDY).calibration tuned
 
-calibrate-fresh: install
-	$(STUDY).calibration fresh
+calibrate-fresh calibrate-events: calibrate-%: install
+	$(STUDY).calibration $*

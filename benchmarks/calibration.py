@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from benchmarks.cases import CASES
+from benchmarks.event_families import EVENT_FAMILIES
 from benchmarks.families import FAMILIES, Dice
 from benchmarks.fresh_families import FRESH_FAMILIES
 from benchmarks.harness import OUTPUTS, percent, publish, root_mean_square
@@ -25,8 +26,12 @@ from bsde_rl.runs.plots import log_scale, panels
 FOLDER = OUTPUTS / "calibration"
 FIRST_SEED = 2000  # the defaults were chosen on lower seeds
 # Random families, fixed cases, and how many draws of each family.
-KINDS = {"fresh": (FRESH_FAMILIES, {}, 13), "tuned": (FAMILIES | ROUGH_FAMILIES, CASES, 3)}
-EVERY_FAMILY = FAMILIES | ROUGH_FAMILIES | FRESH_FAMILIES
+KINDS = {
+    "fresh": (FRESH_FAMILIES, {}, 13),
+    "events": (EVENT_FAMILIES, {}, 15),
+    "tuned": (FAMILIES | ROUGH_FAMILIES, CASES, 3),
+}
+EVERY_FAMILY = FAMILIES | ROUGH_FAMILIES | FRESH_FAMILIES | EVENT_FAMILIES
 
 
 def measure(equation: Equation, **options: Any) -> dict:

@@ -19,6 +19,7 @@ RESOLVED = 0.02  # of the variation of u: while halving the step moves the value
 SLOWEST_RATIO = 0.75  # of one difference to the one before: a little slower than order 1/2, which has 0.71
 SLOWEST_SLOW_RATIO = 0.85  # the same where order 1/2 is expected: about order 1/4
 UNSURE_ORDER = 0.15  # of the last difference counts at order 1/2 even if the fit is perfect, as it may be by chance
+UNSURE_AT_A_BOUNDARY = 0.6  # of the extrapolation: a term of order 3/2 there can pass for one of order 1
 SIGNIFICANT = 2  # standard errors that a difference must stand clear of noise
 
 # The network's remainder.

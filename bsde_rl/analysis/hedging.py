@@ -17,6 +17,8 @@ from bsde_rl.noise import Noise
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import stream
 from bsde_rl.paths.rollout import Decision, Step, idle, rollout
+from bsde_rl.problem.agenda import Listed
+from bsde_rl.problem.events import Event, Switch
 from bsde_rl.settings import UNIFORM
 from bsde_rl.solution import Solution
 
@@ -34,10 +36,16 @@ class Hedge:
     unhedged_profit: Tensor  # (paths,): with the premium left in the bank
 
 
+def _drawn(item: Listed[Event]) -> Listed[Event]:
+    """A real contract is knocked in or it is not."""
+    return replace(item, event=replace(item.event, linear=False)) if isinstance(item.event, Switch) else item
+
+
 def _trade(function: Function, price: float, shares: Tensor, paths: int, trades: int, noise: Noise) -> Tensor:
     """Wealth at the horizon, (2, paths): with the hedge, and with none."""
     problem, market = replace(function.problem, discretization=UNIFORM), function.problem.equation
     assert isinstance(market, Market)
+    problem = replace(problem, agenda=problem.agenda.with_each(_drawn))
     grid, x, first = make_grid(problem, trades), problem.x0.repeat(1, paths, 1), opened(function)
     dividends, hedged = x.new_tensor(market.dividends), x.new_tensor([[1.0], [0.0]])
     wealth, alive = (price - first.cash.double()).repeat(2, paths), first.survival.repeat(1, paths) > 0

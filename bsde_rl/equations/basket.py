@@ -59,7 +59,11 @@ class Basket(Contract, Market):
         if self.barrier is not None:
             dates = read_dates("barrier_dates", self.barrier_dates, self.horizon, "continuous")
             knocks_in = self.knock.endswith("in")
-            events.append(self._knock_in(dates) if knocks_in else Absorb(self._to_barrier, self.rebate or None, dates))
+            events.append(
+                self._knock_in(dates, self.exercise != "european")
+                if knocks_in
+                else Absorb(self._to_barrier, self.rebate or None, dates)
+            )
         dates = read_dates("exercise", self.exercise, self.horizon, "european", "american")
         return events if self.exercise == "european" else [*events, Exercise(self._exercised, dates)]
 

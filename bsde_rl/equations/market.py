@@ -142,8 +142,9 @@ class Market(Parametric):
         above = (self.performances(x) if self.average == ("worst" if down else "best") else self.level(x)) - barrier
         return above if down else -above
 
-    def _knock_in(self, dates: Sequence[float] | None) -> Event:
-        return Switch(self._to_barrier, self._flag) if dates is None else Update(self._flag_if_beyond, dates)
+    def _knock_in(self, dates: Sequence[float] | None, chooses: bool = False) -> Event:
+        linear = self.lend == self.debt_rate and not chooses
+        return Switch(self._to_barrier, self._flag, linear) if dates is None else Update(self._flag_if_beyond, dates)
 
     def _flag(self, t: Tensor, x: Tensor) -> Tensor:
         return pad(self.prices(x), (0, 1), value=1.0)

@@ -102,9 +102,9 @@ def land(problem: Problem, flow: Flow, t: Tensor, x: Tensor) -> Flow:
     return flow
 
 
-def switch(problem: Problem, item: Listed[Switch], t: Tensor, x: Tensor, touched: Tensor | bool = False) -> Tensor:
-    touched = touched | (distances(problem, item, t, x).amin(-1) <= 0)
-    return torch.where(touched[..., None], problem.ask(item, "state", t, x), x)
+def switch(problem: Problem, item: Listed[Switch], t: Tensor, x: Tensor, touched: Tensor | float = 0.0) -> Tensor:
+    touched = torch.where(distances(problem, item, t, x).amin(-1) <= 0, 1.0, touched).to(x)
+    return torch.lerp(x, problem.ask(item, "state", t, x), touched[..., None])
 
 
 def missed_all(problem: Problem, before: Tensor, after: Tensor, dt: Tensor) -> Tensor:

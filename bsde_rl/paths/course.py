@@ -57,12 +57,14 @@ class Course:
         return end, tuple(leaps), log_likelihood
 
     def _switch(self, index: int, end: Tensor, reached: list[Nearness], seed: JumpSeed) -> Tensor:
-        """Unlike an ending, a flag cannot be a weight, so each touch is drawn."""
+        """A touch between the step's ends is drawn by its chance, unless a flag can hold that chance itself."""
         problem, first = self.problem, len(self.problem.agenda.barriers)
         noise, t = Noise(problem.device, seed.key, index, _SWITCHES, 0), problem.just_before(self.grid.times[index + 1])
         for item, near, far in zip(problem.agenda.switches, self.near[first:], reached[first:], strict=True):
-            uniform = noise.uniform(len(end), seed.rows).tile(end.shape[1] // seed.rows)
-            end = switch(problem, item, t, end, uniform > missed_all(problem, near.gaps, far.gaps, self.grid.dt[index]))
+            touched = 1 - missed_all(problem, near.gaps, far.gaps, self.grid.dt[index])
+            if not item.event.linear:
+                touched = (noise.uniform(len(end), seed.rows).tile(end.shape[1] // seed.rows) < touched).to(end)
+            end = switch(problem, item, t, end, touched)
         return end
 
     def follow(self, index: int, x: Tensor, dw: Tensor, end: Tensor, seed: JumpSeed | None) -> Happened:

@@ -35,7 +35,7 @@ class Event:
         kind = type(self).__name__
         for item in fields(self):
             given, name = getattr(self, item.name), f"{kind}'s {item.name}"
-            if item.name == "mark_dim" or (given is None and item.default is None):
+            if item.type in (int, bool) or (given is None and item.default is None):
                 continue
             if item.name == "dates":
                 self.dates: Any = _read_dates(name, given)
@@ -99,10 +99,14 @@ class Absorb(Event):
 
 @dataclass
 class Switch(Event):
-    """x becomes `state` whenever `distance` is 0 or less. It is for flags: `state` must leave the distance as it is."""
+    """x becomes `state` whenever `distance` is 0 or less. It is for flags: `state` must leave the distance as it is.
+
+    `linear` promises that u is linear in the flags. They then hold the chance of a touch, which is far less noisy.
+    """
 
     distance: Field
     state: Field
+    linear: bool = False
 
 
 @dataclass

@@ -84,6 +84,7 @@ class Multilevel:
     sampler: Sampler
     noise: Noise
     orders: tuple[float, float] = SMOOTH
+    unsure: float = 0.0  # the share of the extrapolation that counts as error, however well the orders seem to fit
     levels: list[Level] = field(default_factory=list)  # the base, then the differences from coarse to fine
     work: float = 0.0
 
@@ -180,7 +181,10 @@ class Multilevel:
         """A bound on what extrapolation leaves. With doubt, only what stands that many standard errors clear."""
         if not math.isfinite(sum(level.tally.mean + level.variance_of_mean for level in self.levels[-2:])):
             return math.inf
-        return self._smooth_bias(doubt) if self.orders == SMOOTH else self._slow_bias(doubt)
+        last = self.levels[-1]
+        clear = abs(last.tally.mean) - (1 + doubt / 2) * last.variance_of_mean**0.5
+        least = self.unsure * self._bias_share(self.levels[0].steps) * clear
+        return max(self._smooth_bias(doubt) if self.orders == SMOOTH else self._slow_bias(doubt), least)
 
     def _slow_bias(self, doubt: float) -> float:
         """The term in dt was the last to be cancelled, and stands as the bound.

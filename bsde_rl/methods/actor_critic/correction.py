@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bsde_rl.checks.driver import DriverKind, driver_kind
 from bsde_rl.checks.structure import confirm_structure
-from bsde_rl.margins import QUANTILE, UNSEEN
+from bsde_rl.margins import QUANTILE, UNSEEN, UNSURE_AT_A_BOUNDARY
 from bsde_rl.methods.actor_critic.causes import cause_of_failure
 from bsde_rl.methods.actor_critic.critic import Critic, NoCritic
 from bsde_rl.methods.actor_critic.gap import Gap
@@ -80,7 +80,10 @@ class Correction(Estimator):
         halves = self._base >= 2 * _FEWEST_TO_CONFIRM and self._base % 2 == 0 and not problem.fixed_times
         coarsest = self._base // 2 if halves else self._base
         self.sampler = NewtonSampler(critic, t, x, coarsest, mixture, self.plain)
-        ladder = Multilevel(self.sampler, noise.branch(_LADDER), SLOW if problem.irregular else SMOOTH)
+        bounded = bool(problem.agenda.barriers or problem.agenda.mirrors or problem.agenda.switches)
+        ladder = Multilevel(
+            self.sampler, noise.branch(_LADDER), SLOW if problem.irregular else SMOOTH, UNSURE_AT_A_BOUNDARY * bounded
+        )
         self.remainder = Remainder(self.sampler, ladder, question.steps, kind, noise.branch(_REMAINDER))
         rounding = Rounding(ladder, problem.dtype, _leverage(critic, question, noise.branch(_ROUNDING)))
         self.gap = Gap(self.sampler, question.steps, lambda: self.target, noise.branch(_GAP))
