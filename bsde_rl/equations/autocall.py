@@ -20,7 +20,7 @@ class Autocall(parameters.Autocall, Market):
         check_market(self)
         check_note(self)
         count = max(1, round(_QUARTERS * self.horizon)) if self.dates is None else self.dates
-        self._dates = read_dates("dates", count, self.horizon)
+        self._dates = read_dates("dates", count, self.horizon) or ()
         watched = read_dates("protection_dates", self.protection_dates, self.horizon, "final", "continuous")
         events: list[Event] = [] if self.coupon_level is None else [Payment(self._coupon, self._dates)]
         events.append(Absorb(self._below_call, self._redemption, self._dates))

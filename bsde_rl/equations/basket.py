@@ -50,7 +50,7 @@ class Basket(Contract, Market):
         barred = self.barrier is not None
         flagged = barred and self.knock.endswith("in")
         self._set_up_market(rate, barred and self.lend != self.borrow, self._events(), flagged)
-        starts_above = barred and bool(self.level(self.x0[None]) > self.barrier)
+        starts_above = self.barrier is not None and bool(self.level(self.x0[None]) > self.barrier)
         self._down = self.knock.startswith("down") if "-" in self.knock else starts_above
 
     def _events(self) -> list[Event]:

@@ -38,7 +38,7 @@ class Market(Parametric):
 
     if TYPE_CHECKING:  # each contract's terms bring these
         lend: float
-        borrow: float | None
+        borrow: Any  # or None, for the rate of lending
         average: str
 
     @classmethod

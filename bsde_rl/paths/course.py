@@ -69,13 +69,16 @@ class Course:
 
     def follow(self, index: int, x: Tensor, dw: Tensor, end: Tensor, seed: JumpSeed | None) -> Happened:
         problem, start, finish = self.problem, self.grid.times[index], self.grid.times[index + 1]
-        late, bend, leaps, log_likelihood = problem.just_before(finish), None, (), None
+        late, bend, log_likelihood = problem.just_before(finish), None, None
+        leaps: tuple[Leap, ...] = ()
         flow, end = reflect(problem, uneventful(x), late, end)
         reached = self._nearness(late, end)
         for item, near, far in zip(problem.agenda.barriers, self.near, reached, strict=False):
             flow = cross(problem, item, flow, (start, finish), (x, end), (near.gaps, far.gaps))
         if barriers := len(problem.agenda.barriers):
-            unfelt = sum(unfelt_noise(problem, near, finish - start, dw) for near in self.near[:barriers])
+            unfelt = torch.stack(
+                [unfelt_noise(problem, near, finish - start, dw) for near in self.near[:barriers]]
+            ).sum(0)
             bend = problem.diffuse(start, x, unfelt)
         if seed is not None and problem.agenda.switches:
             end = self._switch(index, end, reached, seed)

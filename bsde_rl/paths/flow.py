@@ -51,5 +51,5 @@ def uneventful(x: Tensor) -> Flow:
     return Flow(zero, zero + 1, zero - math.inf, zero + 1)
 
 
-def joined(flows: Sequence[Flow], join: Callable[[Sequence[Tensor]], Tensor] = torch.stack) -> Flow:
-    return Flow(*map(join, zip(*flows, strict=True)))
+def stacked(flows: Sequence[Flow]) -> Flow:
+    return Flow(*map(torch.stack, zip(*flows, strict=True)))

@@ -22,8 +22,8 @@ _MOST_IN_A_STEP = 1e4
 class Leap(NamedTuple):
     """For a control variate: the surprise times any function of the landing has mean zero."""
 
-    count: Tensor  # of jumps in the step
-    surprise: Tensor  # the count less its mean
+    number: Tensor  # of jumps in the step
+    surprise: Tensor  # that number less its mean
     landing: Tensor  # of a jump from the step's start: the first one made, or else one with a fresh mark
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bsde_rl.noise import Noise
 from bsde_rl.paths.course import Course
-from bsde_rl.paths.flow import Flow, joined
+from bsde_rl.paths.flow import Flow, stacked
 from bsde_rl.paths.grid import Grid, make_grid
 from bsde_rl.paths.increments import Increment, draw
 from bsde_rl.paths.jumps import Leap
@@ -119,7 +119,7 @@ def simulate(
             leaps.append(step.leaps)
     tilt, bend = (torch.stack(items) if items else None for items in (tilts, bends))
     by_kind = tuple(Leap(*map(torch.stack, zip(*own, strict=True))) for own in zip(*leaps, strict=True))
-    return Paths(grid, x, dw, tilt, bend, joined(flows) if flows else None, by_kind)
+    return Paths(grid, x, dw, tilt, bend, stacked(flows) if flows else None, by_kind)
 
 
 def paths_from(

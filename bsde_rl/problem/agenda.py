@@ -97,13 +97,13 @@ class Agenda:
         return self.with_each(move)
 
 
-def _solver_dates(equation: Equation, label: str, dates: tuple[float, ...]) -> list[float]:
+def _solver_dates(equation: Equation, label: str, dates: tuple[float, ...]) -> tuple[float, ...]:
     horizon = equation.horizon
     if math.isinf(horizon):
         raise InputError(f"{label} has dates, which a stationary problem cannot have. Give a finite horizon.")
     if outside := [date for date in dates if not -SAME_TIME <= date / horizon <= 1 + SAME_TIME]:
         raise InputError(f"{label} has the date {outside[0]:g}, which is not between 0 and the horizon, {horizon:g}.")
-    return sorted(equation.own_time(torch.tensor(dates, dtype=torch.float64)).tolist())
+    return tuple(sorted(equation.own_time(torch.tensor(dates, dtype=torch.float64)).tolist()))
 
 
 def _merged(dates: list[float], horizon: float) -> dict[float, float]:

@@ -63,7 +63,7 @@ class Exercise(Event):
     """The holder may stop and take `payoff`, on these dates or at any time."""
 
     may_be_numbers = ("payoff",)
-    payoff: Field
+    payoff: Field | float
     dates: Dates | None = None
 
 
@@ -72,7 +72,7 @@ class Payment(Event):
     """`amount` is added to u on each date."""
 
     may_be_numbers = ("amount",)
-    amount: Field
+    amount: Field | float
     dates: Dates
 
 
@@ -93,7 +93,7 @@ class Absorb(Event):
 
     may_be_numbers = ("value",)
     distance: Field
-    value: Field | None = None
+    value: Field | float | None = None
     dates: Dates | None = None
 
 
@@ -115,7 +115,7 @@ class Reflect(Event):
 
     may_be_numbers = ("flux",)
     distance: Field
-    flux: Field | None = None
+    flux: Field | float | None = None
 
 
 @dataclass
@@ -126,7 +126,7 @@ class Jumps(Event):
     """
 
     may_be_numbers = ("intensity",)
-    intensity: Field
+    intensity: Field | float
     move: Callable[[Tensor, Tensor, Tensor], Tensor]
     mark_dim: int
 

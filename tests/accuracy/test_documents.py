@@ -46,6 +46,8 @@ def test_examples(tmp_path, name, label, expected):
     [
         ("regions", "price at spot 110 =", 17.66295, "outputs/calls/surface.png"),
         ("basket", "value", None, "outputs/basket/hedge.png"),
+        ("contracts", "put =", 4.486674, "outputs/boundary.png"),
+        ("domain", "u(x0) =", None, "outputs/domain.png"),
         ("control", "policy", 8.465736, "outputs/closed_loop.png"),
     ],
 )

@@ -62,6 +62,6 @@ def find_choices(sampler: NewtonSampler, grid: Grid, noise: Noise) -> tuple[Choi
             weight * flow.survival * (exponent if step.log_likelihood is None else exponent + step.log_likelihood).exp()
         )
         for leap in step.leaps:
-            abrupt = abrupt | (leap.count > 0)
+            abrupt = abrupt | (leap.number > 0)
     nothing = Choices(weight.long(), x, weight, weight, weight, going, going).select(torch.zeros_like(going))
     return Choices(*map(torch.cat, zip(*found or [nothing], strict=True))), critic.cost(rows, grid.steps)

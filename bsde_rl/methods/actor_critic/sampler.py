@@ -45,7 +45,8 @@ class NewtonSampler:
         self.rows, self.variation = paths // self.block, self.critic.scales.value_scale.item()
         self.first_rows = max(_FEWEST_BLOCKS, FIRST_PATHS // self.block) if self.stratified else FIRST_PATHS
         self._regular = make_grid(problem, self.coarsest, self.t)
-        self._legs, self._taken = None, 1.0
+        self._legs: Tensor | None = None
+        self._taken = 1.0
         if (problem.agenda or problem.stationary) and self.mixture is None and not problem.irregular:
             self._try_thinning()
 

@@ -46,4 +46,4 @@ def walk_thinning(
         if not len(rows):
             break
     nothing = torch.zeros_like(totals[0, :1])
-    return [Outcome(*own[:, None], nothing, x) for own in totals.unbind(1)], taken / (x.shape[1] * grid.steps)
+    return [Outcome._make([*own[:, None], nothing, x]) for own in totals.unbind(1)], taken / (x.shape[1] * grid.steps)
