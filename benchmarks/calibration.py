@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from benchmarks.cases import CASES
-from benchmarks.event_families import EVENT_FAMILIES
+from benchmarks.event_families import EVENT_FAMILIES, TUNED_EVENT_FAMILIES
 from benchmarks.families import FAMILIES, Dice
 from benchmarks.fresh_families import FRESH_FAMILIES
 from benchmarks.harness import OUTPUTS, percent, publish, root_mean_square
@@ -29,9 +29,9 @@ FIRST_SEED = 2000  # the defaults were chosen on lower seeds
 KINDS = {
     "fresh": (FRESH_FAMILIES, {}, 13),
     "events": (EVENT_FAMILIES, {}, 15),
-    "tuned": (FAMILIES | ROUGH_FAMILIES, CASES, 3),
+    "tuned": (FAMILIES | ROUGH_FAMILIES | TUNED_EVENT_FAMILIES, CASES, 3),
 }
-EVERY_FAMILY = FAMILIES | ROUGH_FAMILIES | FRESH_FAMILIES | EVENT_FAMILIES
+EVERY_FAMILY = FAMILIES | ROUGH_FAMILIES | FRESH_FAMILIES | EVENT_FAMILIES | TUNED_EVENT_FAMILIES
 
 
 def measure(equation: Equation, **options: Any) -> dict:

@@ -242,7 +242,7 @@ def crashes(dice: Dice) -> Formula:
     return index.equation(lambda x: payoff(index(x)), events, answer)
 
 
-def wary_holder(dice: Dice) -> Formula:
+def wary_of_a_cliff(dice: Dice) -> Formula:
     """Payments, a barrier and exercise under f = -lam |z|^2 / 2, for which exp(-lam u) is linear between dates."""
     dim, horizon, lam, coupon, cliff = (
         _count(dice, 1, 12),
@@ -282,6 +282,44 @@ def wary_holder(dice: Dice) -> Formula:
     )
 
 
+def wary_holder(dice: Dice) -> Formula:
+    """The same driver with a kinked payment, a shift and exercise on each date, so that u stays continuous in x."""
+    dim, horizon, lam, coupon = _count(dice, 1, 12), *(dice.number(*e) for e in ((0.5, 1.5), (0.3, 1), (0, 0.15)))
+    (sigma, direction), dates, line = (
+        dice.ridge(dim, 1.0),
+        _dates(dice, _count(dice, 2, 8), horizon),
+        brownian(0, 1, 0, horizon),
+    )
+    cells, slope = round(dice.number(-0.2, 0.2) / line.width), dice.number(0.5, 1.2)
+
+    def offer(s: Any) -> Any:
+        return 2.2 + slope * s / (1 + s**2) ** 0.5
+
+    def last(s: Any) -> Any:
+        return 1.5 + 1 / (1 + s**2)
+
+    def act(t: float, weight: Array) -> Array:
+        return np.exp(-lam * coupon * line.x.clip(0, 1)) * np.minimum(
+            np.roll(weight, -cells), np.exp(-lam * offer(line.x))
+        )
+
+    events = [
+        Payment(lambda t, x: coupon * (x @ direction).clamp(0, 1), dates),
+        Exercise(lambda t, x: offer(x @ direction), dates),
+        Update(lambda t, x: x + cells * float(line.width) * direction / (direction @ direction), dates),
+    ]
+    return Formula(
+        torch.zeros(dim),
+        horizon,
+        answer=-math.log(line.value(np.exp(-lam * last(line.x)), horizon, dates, act)) / lam,
+        events=events,
+        diffuse=lambda t, x, dw: dw @ sigma.T,
+        driver=lambda t, x, y, z: -lam / 2 * z.square().sum(-1),
+        terminal=lambda x: last(x @ direction),
+    )
+
+
+TUNED_EVENT_FAMILIES: dict[str, Callable[[Dice], Formula]] = {"wary_of_a_cliff": wary_of_a_cliff}
 EVENT_FAMILIES: dict[str, Callable[[Dice], Formula]] = {
     family.__name__: family
     for family in (

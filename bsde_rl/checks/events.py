@@ -18,7 +18,7 @@ from bsde_rl.problem.events import Absorb, Jumps, Payment, Reflect, Switch
 from bsde_rl.problem.problem import Problem
 
 _NEAREST, _NUMBERS = 16, 2**20  # points that give a face its speed, and numbers in one call
-_ENOUGH_JUMPS, _MOST_JUMPS = 0.3, 1e4  # on one path, on average
+_ENOUGH_JUMPS = 0.3  # on one path, on average
 _MOST_HASTE = 1e9
 _EVEN_SPEED = 1e-3
 _REACHES, _BISECTIONS, _LEFT_BY_A_STEP = (0.3, 1.0, 3.0), 24, 1e-2
@@ -45,8 +45,6 @@ def ended_at_once(problem: Problem, may_end: bool) -> tuple[float, str] | None:
 def with_start(problem: Problem) -> Problem:
     """Paths set out from where the events of t = 0 leave them."""
     t, x = _at_start(problem)
-    for item in problem.agenda.jumps * (not problem.stationary):
-        _haste(problem, item, t, x)  # too many are refused before any path is drawn
     flow, moved = opening(problem, t, x)
     return problem if torch.equal(moved, x) or not flow.survival.all() else replace(problem, start=moved[0, 0])
 
@@ -84,11 +82,6 @@ def _require_continuous(problem: Problem, item: Listed[Any], t: Tensor, x: Tenso
 
 def _haste(problem: Problem, item: Listed[Jumps], t: Tensor, x: Tensor) -> float:
     expected = intensity(problem, item, t, x).nanmean().item() * problem.horizon
-    if expected > _MOST_JUMPS:
-        raise InputError(
-            f"{item.label} jumps about {expected:,.0f} times on a path, and the limit is {_MOST_JUMPS:,.0f}. Model "
-            "the small jumps as diffusion."
-        )
     return min(max(_ENOUGH_JUMPS / expected, 1.0), _MOST_HASTE) if expected > 0 else 1.0
 
 

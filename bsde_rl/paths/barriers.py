@@ -79,6 +79,7 @@ def cross(
     times: tuple[Tensor, Tensor],
     points: tuple[Tensor, Tensor],
     gaps: tuple[Tensor, Tensor],
+    dw: Tensor,
 ) -> Flow:
     """The flow of a step with these two ends."""
     (start, finish), (x, end) = times, points
@@ -89,8 +90,11 @@ def cross(
     if (item.event.value is not None or problem.agenda.american) and (near := touched > _WORTH_A_VALUE).any():
         t = torch.lerp(start[:, None], finish[:, None], when.double())[near]
         place = torch.lerp(x[near], end[near], when[near][:, None])
-        place = torch.where(before[near][:, None] > 0, onto_face(problem, item, t, place, face[near]), place)
-        value[near] = _value_at_touch(problem, item, t, place)
+        # The bridge strays from its chord. Another path's noise, to either side, stands in for that.
+        stray = problem.diffuse(t, x[near], dw.roll(1, 1)[near] * (when * (1 - when)).relu().sqrt()[near][:, None])
+        t, place, face = t.repeat(2), torch.cat([place + stray, place - stray]), face[near].repeat(2, 1)
+        place = torch.where(before[near].repeat(2)[:, None] > 0, onto_face(problem, item, t, place, face), place)
+        value[near] = _value_at_touch(problem, item, t, place).view(2, -1).mean(0)
     return flow._replace(lived=flow.lived * (1 - touched * (1 - when))).end(touched, value)
 
 

@@ -74,7 +74,7 @@ class Course:
         flow, end = reflect(problem, uneventful(x), late, end)
         reached = self._nearness(late, end)
         for item, near, far in zip(problem.agenda.barriers, self.near, reached, strict=False):
-            flow = cross(problem, item, flow, (start, finish), (x, end), (near.gaps, far.gaps))
+            flow = cross(problem, item, flow, (start, finish), (x, end), (near.gaps, far.gaps), dw)
         if barriers := len(problem.agenda.barriers):
             unfelt = torch.stack(
                 [unfelt_noise(problem, near, finish - start, dw) for near in self.near[:barriers]]

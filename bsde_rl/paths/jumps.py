@@ -10,13 +10,14 @@ from torch import Tensor
 
 from bsde_rl.errors import InputError
 from bsde_rl.noise import Noise
+from bsde_rl.paths.domain import distances
 from bsde_rl.paths.increments import JumpSeed
 from bsde_rl.problem.agenda import Listed
 from bsde_rl.problem.events import Jumps
 from bsde_rl.problem.problem import Problem
 
 _TABLE, _SPARE_MARKS = range(2)
-_MOST_IN_A_STEP = 1e4
+MOST_JUMPS = 1e4  # on one path, on average
 
 
 class Leap(NamedTuple):
@@ -33,6 +34,11 @@ def intensity(problem: Problem, item: Listed[Jumps], t: Tensor, x: Tensor) -> Te
         raise InputError(
             f"The intensity of {item.label} is {rate.min():.3g} at a point that paths reach. It must not be negative: "
             "clamp it, as in rate.clamp(min=0)."
+        )
+    if (expected := rate.nanmean().item() * problem.horizon) > MOST_JUMPS and not problem.stationary:
+        raise InputError(
+            f"{item.label} jumps about {expected:,.0f} times on a path, and the limit is {MOST_JUMPS:,.0f}. Model "
+            "the small jumps as diffusion."
         )
     return rate
 
@@ -72,17 +78,26 @@ class Arrivals:
     def jump(self, t: Tensor, x: Tensor, dt: Tensor, end: Tensor) -> tuple[Tensor, Leap, Tensor]:
         """The end after this step's jumps, and the log likelihood that undoes their haste."""
         problem, item, middle = self.problem, self.item, t + dt / 2
-        expected = (intensity(problem, item, middle, x) * dt.to(x)[:, None]).clamp(max=_MOST_IN_A_STEP)
-        self.wait = self.wait - item.haste * expected.flatten()
+        expected = intensity(problem, item, middle, x) * dt.to(x)[:, None]
+        # Where jumps are not rare after all, they come at their own rate.
+        hastened = torch.maximum(expected, torch.minimum(item.haste * expected, (dt / problem.horizon).to(x)[:, None]))
+        self.wait = self.wait - hastened.flatten()
         marks = self._spare_marks().repeat(1, self.copies, 1)
         before, flat, times = self.made.clone(), end.flatten(0, 1).clone(), middle.repeat_interleave(x.shape[1])
         rows = (self.wait < 0).nonzero()[:, 0]
         marks.flatten(0, 1)[rows] = self._next(rows)[:, 1:]
         while len(rows):
-            flat[rows] += problem.ask(item, "move", times[rows], flat[rows], self._next(rows)[:, 1:])
+            move = problem.ask(item, "move", times[rows], flat[rows], self._next(rows)[:, 1:])
+            for barrier in problem.agenda.barriers:  # a path that one jump took out makes no second
+                move = move * (distances(problem, barrier, times[rows], flat[rows]).amin(-1, keepdim=True) > 0)
+            flat[rows] += move
             self.made[rows] += 1
             self.wait[rows] += self._next(rows)[:, 0]
             rows = rows[self.wait[rows] < 0]
         count = (self.made - before).view_as(expected).to(x.dtype)
         leap = Leap(count, count - expected, x + problem.ask(item, "move", middle, x, marks))
-        return flat.view_as(end), leap, (item.haste - 1) * expected - count * x.new_tensor(item.haste).log()
+        return (
+            flat.view_as(end),
+            leap,
+            hastened - expected - torch.where(count > 0, count * (hastened / expected).log(), 0.0),
+        )

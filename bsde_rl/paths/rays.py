@@ -22,6 +22,7 @@ _WIDE = 2.5  # one path in 40 then passes five standard deviations along any giv
 _MOST_PATHS, _NUMBERS = 1024, 2**15
 _PAYOFF_DIRECTIONS, _LEAST_SHARE = 4, 0.02  # of g's squared slope
 _EARLY = (0.5, 0.2)  # of the horizon: a source may act only before these times
+_JUST = 1e-9  # keeps a cut on the near side of its date
 _MOST_EARLY_AXES = 100
 _LINE_NUMBERS = 2**19  # in one call of g
 _PARALLEL = 0.99  # a cosine
@@ -74,7 +75,7 @@ def payoff_along(
 def find_rays(problem: Problem, t: float, x: Tensor, steps: int, early: bool, noise: Noise) -> Rays:
     """Towards the payoff's main directions, the most important first, then the diagonal and each axis."""
     # With no noise, the terms of a higher scheme that have mean zero would act as a drift.
-    euler = replace(problem.discretization, euler=True)
+    euler, dates = replace(problem.discretization, euler=True), problem.agenda.dates
     problem = replace(problem.uneventful(), discretization=euler, breakpoints=problem.breakpoints[:_MOST_PIECES])
     steps = max(_FEWEST_STEPS, min(steps, _TABLE_NUMBERS // problem.size**2))
     grid, axes = make_grid(problem, steps, t), problem.size <= MOST_SCOUTED_AXES
@@ -92,6 +93,8 @@ def find_rays(problem: Problem, t: float, x: Tensor, steps: int, early: bool, no
     table = torch.cat([table[:, :1], level.expand(grid.steps, -1, -1), table[:, 1:]], 1)
     table = _distinct(table, grid.dt, _PAYOFF_DIRECTIONS + 3)
     if early and problem.size <= _MOST_EARLY_AXES:
-        cuts = [table * (grid.times[:-1] < t + share * (problem.horizon - t))[..., None] for share in _EARLY]
+        first = [(date - t) / (problem.horizon - t) * (1 - _JUST) for date in dates if date > t][:1]
+        shares = [*_EARLY, *(share for share in first if share < min(_EARLY))]
+        cuts = [table * (grid.times[:-1] < t + share * (problem.horizon - t))[..., None] for share in shares]
         table = _distinct(torch.cat([table, *cuts], 1), grid.dt, 0)
     return Rays(grid.times[1:-1, 0].contiguous(), table)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bsde_rl.errors import MOST_STEPS, InputError
 from bsde_rl.problem.equation import Equation
-from bsde_rl.problem.events import Absorb, Event, Exercise, Jumps, Reflect, Switch
+from bsde_rl.problem.events import Absorb, Event, Exercise, Jumps, Reflect, Switch, require_events
 
 SAME_TIME = 1e-6  # of the horizon: a date given in float32 is still that date
 
@@ -118,8 +118,9 @@ def _merged(dates: list[float], horizon: float) -> dict[float, float]:
 
 def read_agenda(equation: Equation) -> Agenda:
     events, listed = equation.events, []
-    if not isinstance(events, list | tuple) or not all(isinstance(event, Event) for event in events):
-        raise InputError(f"events must be a list of values such as bsde_rl.Exercise(payoff), not {events!r}.")
+    if not any(isinstance(event, Event) for event in (events if isinstance(events, list | tuple) else [events])):
+        return Agenda()  # a user's equation may have an attribute of that name for some other purpose
+    require_events(events)
     for index, event in enumerate(events):
         label, dates = f"events[{index}] ({type(event).__name__})", getattr(event, "dates", None)
         if dates is not None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bsde_rl.errors import MOST_DIMENSIONS, InputError, require_count, require_number
 from bsde_rl.problem.arrays import as_float64
-from bsde_rl.problem.events import Event
+from bsde_rl.problem.events import Event, require_events
 
 _FORWARD = ("drift", "diffuse")
 _ANSWERS = ("exact", "reference", "published_reference")
@@ -45,6 +45,7 @@ class Equation:
         self.noise_dim = len(self.x0) if noise_dim is None else noise_dim
         require_count("noise_dim", self.noise_dim, most=MOST_DIMENSIONS)
         if events:
+            require_events(events)
             self.events = events
 
     def __init_subclass__(cls) -> None:

@@ -50,6 +50,11 @@ class Event:
         return {item.name: given for item in fields(self) if callable(given := getattr(self, item.name))}
 
 
+def require_events(events: Any) -> None:
+    if not isinstance(events, list | tuple) or not all(isinstance(event, Event) for event in events):
+        raise InputError(f"events must be a list of values such as bsde_rl.Exercise(payoff), not {events!r}.")
+
+
 def _read_dates(name: str, given: Any) -> tuple[float, ...]:
     dates = torch.atleast_1d(as_float64(name, given))
     if dates.ndim != 1 or not dates.isfinite().all():

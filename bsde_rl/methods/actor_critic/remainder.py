@@ -28,6 +28,7 @@ from bsde_rl.methods.actor_critic.sampler import NewtonSampler
 from bsde_rl.noise import Noise
 from bsde_rl.paths.directions import main_directions
 from bsde_rl.paths.grid import make_grid
+from bsde_rl.problem.problem import Problem
 from bsde_rl.sampling.estimate import scale_of
 from bsde_rl.sampling.multilevel import Multilevel
 from bsde_rl.sampling.tally import Tally
@@ -35,6 +36,7 @@ from bsde_rl.sampling.terms import BIAS_SHARE, NEGLIGIBLE, ErrorTerm, Offer, Out
 
 _POINTS = 64  # in one sample
 MOST_POINTS = 4096
+_RIVALS = 8  # where paths may end, a point is chosen by weight from this many
 _CANDIDATES = 512  # points from which those near a jump are chosen
 _NEAR_A_JUMP = 0.05  # of the variation of u or z: a few times a trained critic's error
 _EVEN_SHARE = 0.25  # of the choice ignores nearness, in case the error is larger than that
@@ -44,19 +46,31 @@ _PAIRS = 6  # of paths from each point
 _PAIRS_AT_A_KINK = 16  # one curved direction among many is typically a kink, which noise would smooth
 
 
+def _visiting_times(problem: Problem, start: float, points: int, noise: Noise) -> tuple[Tensor, Tensor]:
+    """With the weights that integrate over time. More lie just before T and each date, where errors are large."""
+    fraction = (torch.arange(points, device=problem.device) + noise.uniform(points)) / points
+    if problem.stationary:  # paths are alive early
+        return problem.horizon * fraction.square(), 2 * problem.horizon * fraction
+    edges = fraction.new_tensor([start, *(date for date in problem.agenda.dates if start < date < problem.horizon)])
+    edges = torch.cat([edges, edges.new_tensor([problem.horizon])])
+    places = (edges - start) / (problem.horizon - start)
+    period = torch.bucketize(fraction, places[1:-1], right=True)
+    left = 1 - (fraction - places[period]) / places.diff()[period] * LATEST
+    return edges[period + 1] - edges.diff()[period] * left.square(), 2 * (problem.horizon - start) * left
+
+
 def _visit(sampler: NewtonSampler, points: int, steps: int, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
-    """One point from each of some paths under the policy, with weights that integrate over time."""
-    problem, left = sampler.critic.problem, sampler.critic.problem.horizon - sampler.t
-    fraction = (torch.arange(points, device=problem.device) + noise.uniform(points)) / points * LATEST
-    # Each path stops at its own time. The square puts more of them near T, where kinks make the errors large.
-    stop = problem.horizon - left * (1 - fraction).square()
-    grid = make_grid(problem, steps, sampler.t, end=stop)
-    walker = Walker(sampler.critic, grid, sampler.x.repeat(points, 1, 1), sampler.increments(grid, 1, noise))
+    """One point from each of some paths under the policy, each at its own time, and their weights."""
+    problem, (stop, lengths) = sampler.critic.problem, _visiting_times(sampler.critic.problem, sampler.t, points, noise)
+    grid, rows = make_grid(problem, steps, sampler.t, end=stop), _RIVALS if problem.agenda else 1
+    walker = Walker(sampler.critic, grid, sampler.x.repeat(points, rows, 1), sampler.increments(grid, rows, noise))
     for _ in range(grid.steps):
         walker.advance()
-    if problem.agenda:
-        walker.finish()  # the last step's events may end the path
-    return stop, walker.x, walker.log_weight[:, 0].exp() * 2 * left * (1 - fraction)
+    if not problem.agenda:
+        return stop, walker.x, walker.log_weight[:, 0].exp() * lengths
+    sums = walker.finish().weight.cumsum(1)
+    chosen = (sums[:, :-1] < sums[:, -1:] * noise.uniform(points, 1)).sum(1)
+    return stop, walker.x.take_along_dim(chosen[:, None, None], 1), sums[:, -1] / rows * lengths
 
 
 def _curved_directions(critic: Critic, t: Tensor, x: Tensor, y: Tensor, z: Tensor, noise: Noise) -> Tensor | None:
