@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from matplotlib import pyplot
 
-from bsde_rl import Absorb, Box, InitialValue, Reflect, solve
+from bsde_rl import Absorb, ActorCritic, Box, InitialValue, Reflect, solve
 
 
 class Vessel(InitialValue):
@@ -24,7 +24,9 @@ def on_the_slice(first, second):
 
 
 if __name__ == "__main__":
-    solution = solve(Vessel(), region=Box([0, -1] + [0] * 8, [1, 1] + [0] * 8), tolerance=1e-2)
+    solution = solve(
+        Vessel(), region=Box([0, -1] + [0] * 8, [1, 1] + [0] * 8), tolerance=1e-2, model=ActorCritic(budget=12)
+    )
     print(f"u(x0) = {solution.value:.3f} ± {solution.error:.1g} ({solution.status})")
 
     figure, (left, right) = pyplot.subplots(1, 2, figsize=(8, 3.6), layout="constrained", width_ratios=[2, 3])

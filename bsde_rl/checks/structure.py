@@ -33,13 +33,13 @@ def _narrow(problem: Problem, structure: Structure, t: Tensor, x: Tensor, noise:
     if separable and problem.noise_dim > 1 and not additive:
         kept = noise.uniform(*x.shape, dtype=x.dtype) < 0.5
         separable = _same(sigma * kept, problem.diffuse(t, torch.where(kept, x, elsewhere), one) * kept)
-    steady = structure.steady and _same(shock, problem.diffuse(torch.zeros_like(t), x, dw))
-    proportional = structure.proportional and (separable or steady)
+    proportional = structure.proportional and (separable or structure.steady)
     if proportional:
         proportional = _same(shock / x, problem.diffuse(t, elsewhere, dw) / elsewhere) and _same(
             problem.drift(t, x) / x, problem.drift(t, elsewhere) / elsewhere
         )
-    return Structure(diagonal, additive, separable, proportional, steady and proportional)
+    steady = structure.steady and proportional and _same(shock, problem.diffuse(torch.zeros_like(t), x, dw))
+    return Structure(diagonal, additive, separable, proportional and (separable or steady), steady)
 
 
 def _verified(problem: Problem, structure: Structure, points: Iterable[Points], noise: Noise) -> Problem:

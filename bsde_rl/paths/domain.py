@@ -9,7 +9,7 @@ from bsde_rl.noise import Noise
 from bsde_rl.problem.agenda import Listed
 from bsde_rl.problem.problem import Problem, slopes
 
-_NEWTON_STEPS = 2  # each squares the distance that is left
+_NEWTON_STEPS = 3  # each squares the distance that is left
 _OVERSHOOT = 4  # units in the last place: a value such as where(x >= 105, 3, 0) must see the barrier as reached
 _MOST_HALVINGS = 24
 _TINY = 1e-30

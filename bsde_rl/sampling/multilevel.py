@@ -84,9 +84,9 @@ class Multilevel:
     sampler: Sampler
     noise: Noise
     orders: tuple[float, float] = SMOOTH
-    unsure: float = 0.0  # the share of the extrapolation that counts as error, however well the orders seem to fit
     levels: list[Level] = field(default_factory=list)  # the base, then the differences from coarse to fine
     work: float = 0.0
+    unsure: float = 0.0  # the share of the extrapolation that counts as error, however well the orders seem to fit
 
     def _begun(self, steps: int, coupled: bool) -> Level:
         """A level joins the ladder only once it has samples, so that the ladder is whole whenever time runs out."""

@@ -89,7 +89,7 @@ def turning(edge, **methods):
     ("equation", "region", "structure"),
     [
         (HJB(dim=3), None, Structure(True, True, True)),
-        (Barenblatt(dim=3), None, Structure(True, False, True, True)),
+        (Barenblatt(dim=3), None, Structure(True, False, True, True, True)),
         (
             Formula([1.0, 1.0], 1.0, diffuse=lambda t, x, dw: x.flip(1).cos() * dw, terminal=lambda x: x[:, 0]),
             None,

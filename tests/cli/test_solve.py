@@ -131,6 +131,6 @@ def test_tickers_stay_text(call, tmp_path):
     )
     assert "=A1[/b]" in done.stdout
     holdings = list(csv.DictReader((tmp_path / "run" / "holdings.csv").read_text().splitlines()))
-    assert [row["ticker"] for row in holdings] == ["NA", "'=A1[/b]", "(cash)"]
+    assert [row["ticker"] for row in holdings] == ["'=A1[/b]", "NA", "(cash)"]
     price = json.loads((tmp_path / "run" / "result.json").read_text())["value"]
     assert sum(float(row["value"]) for row in holdings) == pytest.approx(price)

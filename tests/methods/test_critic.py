@@ -18,6 +18,7 @@ from bsde_rl.methods.actor_critic.pilot import fly_pilot
 from bsde_rl.methods.actor_critic.policies import Greedy
 from bsde_rl.methods.actor_critic.remainder import remainder_sample
 from bsde_rl.methods.actor_critic.sampler import NewtonSampler
+from bsde_rl.methods.actor_critic.time_basis import TimeBasis
 from bsde_rl.methods.published.loss import terminal_losses
 from bsde_rl.methods.published.networks import SharedNetworks, StepwiseNetworks
 from bsde_rl.methods.training.optimizers import make_update
@@ -97,7 +98,7 @@ def test_the_inner_loops_stay_on_their_device(equation):
     """Meta tensors have no data, so a stray CPU tensor or a read by the host raises. Constants are CPU tensors."""
     host = prepare(equation, Discretization())
     problem, noise = replace(host, device=META, dtype=torch.float32, foreign_constants=True), Noise(META, 0)
-    critic = FeatureCritic(problem, shaken(host)[0].shape, None, noise)
+    critic = FeatureCritic(problem, shaken(host)[0].shape, TimeBasis(problem.horizon, None), noise)
     published = [StepwiseNetworks(problem, make_grid(problem, 3), [0, 1], noise), SharedNetworks(problem, True, noise)]
     runs = [(model, terminal_losses(problem, model, 3, 8, 50, noise), Adam()) for model in published]
     runs.append((critic, return_losses(critic, Batches(3, 8, None, 3, True), noise), Soap()))

@@ -41,8 +41,8 @@ def mean_on_a_tree(problem, steps):
         (Platen, SHIFTED, 4 * SQUARE - 4 * math.exp(0.5 * HORIZON) + 1),
         (
             Heun,
-            LOGNORMAL | {"noise_dim": 2, "diffuse": lambda t, x, dw: x * (0.36 * dw[:, :1] + 0.48 * dw[:, 1:])},
-            SQUARE,
+            SHIFTED | {"noise_dim": 2, "diffuse": lambda t, x, dw: (x + 1) * (0.36 * dw[:, :1] + 0.48 * dw[:, 1:])},
+            4 * SQUARE - 4 * math.exp(0.5 * HORIZON) + 1,
         ),
         (AdditiveHeun, {"drift": lambda t, x: -x}, (1 + math.exp(-2 * HORIZON)) / 2),
     ],
@@ -66,6 +66,16 @@ def test_an_exact_step_ends_at_one_point_on_any_grid():
     ]
     assert type(scheme_for(problem)) is Exact
     torch.testing.assert_close(*ends)
+
+
+@pytest.mark.parametrize(("turning", "exact"), [(0.0, True), (1.0, False)])
+def test_correlated_prices_step_exactly_while_their_loadings_stay_put(turning, exact):
+    def diffuse(t, x, dw):
+        return x * ((0.36 + turning * t[:, None]) * dw[:, :1] + 0.48 * dw[:, 1:])
+
+    problem = prepare(equation(2, drift=LOGNORMAL["drift"], diffuse=diffuse), Discretization())
+    assert (type(scheme_for(problem)) is not Heun) == exact
+    assert not exact or mean_on_a_tree(problem, 4) == pytest.approx(SQUARE, rel=1e-5)
 
 
 def test_a_tilt_moves_the_mean_and_a_push_does_not():

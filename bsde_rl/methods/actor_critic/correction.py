@@ -82,7 +82,10 @@ class Correction(Estimator):
         self.sampler = NewtonSampler(critic, t, x, coarsest, mixture, self.plain)
         bounded = bool(problem.agenda.barriers or problem.agenda.mirrors or problem.agenda.switches)
         ladder = Multilevel(
-            self.sampler, noise.branch(_LADDER), SLOW if problem.irregular else SMOOTH, UNSURE_AT_A_BOUNDARY * bounded
+            self.sampler,
+            noise.branch(_LADDER),
+            SLOW if problem.irregular else SMOOTH,
+            unsure=UNSURE_AT_A_BOUNDARY * bounded,
         )
         self.remainder = Remainder(self.sampler, ladder, question.steps, kind, noise.branch(_REMAINDER))
         rounding = Rounding(ladder, problem.dtype, _leverage(critic, question, noise.branch(_ROUNDING)))

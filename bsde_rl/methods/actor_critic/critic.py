@@ -60,9 +60,9 @@ class Critic(nn.Module, ABC):
         return martingale if bend is None else martingale + (reading.gradient * bend).sum(-1)
 
     def beyond(self, t: Tensor, x: Tensor) -> Tensor:
-        """What follows a grid that ends here: g at T, and otherwise V itself."""
-        final = not self.problem.stationary and bool((t == self.problem.horizon).all())
-        return self.problem.terminal(x) if final else self.differentiate(t, x)[0]
+        """What follows a grid that ends here: g, or V itself if the grid is one leg of a walk with events."""
+        early = self.problem.stationary or (self.problem.agenda and (t < self.problem.horizon).any())
+        return self.differentiate(t, x)[0] if early else self.problem.terminal(x)
 
     def jump_gain(self, value: Tensor, t: Tensor, leaps: Sequence[Leap]) -> Tensor | float:
         """What V is expected to gain from the jumps that came, beyond those that were due, with mean zero."""

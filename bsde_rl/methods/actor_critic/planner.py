@@ -178,6 +178,13 @@ def _growth(stage: Stage, evidence: Evidence) -> float:
     return max(for_error, for_sampling)
 
 
+def _chances(stage: Stage, evidence: Evidence) -> int:
+    if not evidence.waiting > _WAITING_SHARE:
+        return stage.chances
+    growth = min((evidence.waiting / _WAITING_SHARE) ** _WAITING_POWER, _MOST_CHANCES_GROWTH)
+    return min(math.ceil(growth * stage.chances), MOST_STEPS)
+
+
 def _wanted(stage: Stage, evidence: Evidence) -> Stage:
     far = evidence.shortfall > _FAR
     iterations, batch, steps = stage.iterations * _growth(stage, evidence), stage.batch, stage.steps
@@ -198,12 +205,7 @@ def _wanted(stage: Stage, evidence: Evidence) -> Stage:
         extrapolated=stage.extrapolated,
         breakpoints=stage.breakpoints,
         reach=stage.reach,
-        chances=min(
-            math.ceil(
-                stage.chances * min(max(evidence.waiting / _WAITING_SHARE, 1) ** _WAITING_POWER, _MOST_CHANCES_GROWTH)
-            ),
-            MOST_STEPS,
-        ),
+        chances=_chances(stage, evidence),
         settled=stage.settled,
         summed=stage.summed,
     )

@@ -85,7 +85,8 @@ class NewtonSampler:
             for other in coarse
             for share in _VARIATE_SHARES
         ]
-        if self.critic.heavy_tails or self.mixture is not None or self.critic.problem.agenda.jumps:
+        agenda = self.critic.problem.agenda
+        if agenda.jumps or (agenda and (self.critic.heavy_tails or self.mixture is not None)):  # on dates, grids agree
             differences += [(fine.pathwise - other.pathwise).nan_to_num(math.inf) for other in coarse]
         value, *differences = (
             torch.stack([fine.critic + fine.correction, *differences]).view(-1, rows, self.block).mean(2)
