@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bsde_rl.checks.event_probe import probe_boundaries
 from bsde_rl.checks.events import ended_at_once
 from bsde_rl.checks.lifetime import span_for
 from bsde_rl.checks.machine import faster_device, keep_freed_memory, limited_threads, memory_limit
 from bsde_rl.checks.prepare import bind, check, moved
-from bsde_rl.checks.probe import probe_boundaries
 from bsde_rl.equations import rebuild
 from bsde_rl.errors import MOST_STEPS, InputError, OutOfTime, require_count, require_number
 from bsde_rl.history import History, Observer

@@ -46,4 +46,7 @@ CLEAR_CHOICE = 2.5  # standard errors by which nested paths must tell two choice
 EVEN_CHOICES = 0.25  # of the measured choices are picked whatever the critic thinks of them
 DIFFUSING_WAIT, ABRUPT_WAIT = 0.25, 0.5  # of a period's carry: what stopping only on dates loses, to first order
 UNSURE_WAIT = 0.8  # of that loss, over the root of the dates. On random puts and calls the law was off by 0.7 at most.
+OVERSHOOT = (
+    0.9  # of |Z| times a period's root, lost at a kink: a walk's mean overshoot, 0.58, and room for kinks missed
+)
 COSTLY_DELAY = 0.5  # of the margins that the critic sees at earlier stops, which a later stop must first make up

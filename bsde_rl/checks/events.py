@@ -97,7 +97,7 @@ def measure_events(problem: Problem, points: Points, noise: Noise) -> Problem:
         if isinstance(item.event, Absorb | Reflect | Switch):
             if item.dates is None:
                 _require_continuous(problem, item, t, x, noise)
-            times = t if item.dates is None else t.new_tensor(item.dates)[torch.arange(len(t)) % len(item.dates)]
+            times = item.trial_times(t)
             item = replace(item, speeds=_speeds(problem, item, times, x))
             near, half_way = (nearness(problem, replace(item, uneven=flag), times, x).gaps for flag in (False, True))
             return replace(item, uneven=not torch.allclose(near, half_way, rtol=_EVEN_SPEED, equal_nan=True))
@@ -111,7 +111,7 @@ def find_gains_only(problem: Problem, points: Points) -> Problem:
     t, x = _flat(problem, points)
     paid = [problem.terminal(x), problem.driver(t, x, torch.zeros_like(t), x.new_zeros(len(x), problem.noise_dim))]
     for item in problem.agenda.listed:
-        times = t if item.dates is None else t.new_tensor(item.dates)[torch.arange(len(t)) % len(item.dates)]
+        times = item.trial_times(t)
         if isinstance(item.event, Payment | Absorb | Reflect):
             paid += [problem.ask(item, name, times, x) for name in item.event.functions if name != "distance"]
     return replace(problem, agenda=replace(problem.agenda, gains_only=not (torch.stack(paid) < 0).any()))

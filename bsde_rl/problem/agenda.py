@@ -28,6 +28,12 @@ class Listed(Generic[Kind]):
     uneven: bool = False  # that speed changes on the way to a face
     haste: float = 1.0  # rare jumps are drawn this many times too often, and weighted down
 
+    def trial_times(self, t: Tensor) -> Tensor:
+        """As many times at which its functions are defined: these, or its dates in turn."""
+        if self.dates is None:
+            return t
+        return t.new_tensor(self.dates)[torch.arange(len(t), device=t.device) % len(self.dates)]
+
     @property
     def kind(self) -> str:
         return next(base for base in type(self.event).__mro__ if Event in base.__bases__).__name__

@@ -65,10 +65,9 @@ class Fingerprint:
         return {name: part.nan_to_num(0.0, 0.0, 0.0).cpu() for name, part in answers.items()}
 
     def _ask_event(self, problem: Problem, item: Listed[Event]) -> Answers:
-        t, x, answers = self._t, self._x, {}
+        t, x, answers = item.trial_times(self._t), self._x, {}
         if item.dates is not None:
-            answers[f"{item.label}'s dates"] = dates = t.new_tensor(item.dates)
-            t = dates[torch.arange(len(t), device=t.device) % len(dates)]
+            answers[f"{item.label}'s dates"] = t.new_tensor(item.dates)
         marks = _scatter(len(t), getattr(item.event, "mark_dim", 0), 11_000).to(t)
         for name in item.event.functions:
             found = problem.ask(item, name, t, x, *[marks] * (name == "move")).reshape(len(t), -1)

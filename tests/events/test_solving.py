@@ -145,3 +145,14 @@ def test_a_boundary_of_an_initial_value_problem_gets_forward_time():
 
     ends = Absorb(lambda t, x: 1 - x[:, 0] ** 2, lambda t, x: 1 + 2 * t)
     assert_holds(solve(Rod([0.5], 0.5, events=[ends]), tolerance=1e-2, model=QUICK), 1.25)
+
+
+@pytest.mark.parametrize("payoff", [lambda x: (x[:, 0] > 1).to(x), lambda x: x[:, 0].clamp(0, 1)])
+def test_exercise_at_a_jump_or_a_cap_is_still_bracketed(payoff):
+    """It is best to stop on touching 1, which dates miss by the root of their spacing."""
+    x = torch.linspace(-6, 1, 7001, dtype=torch.float64)
+    untouched = ((-(x**2) / 2).exp() - (-((2 - x) ** 2) / 2).exp()) / math.sqrt(2 * math.pi)
+    truth = 1 - torch.trapezoid((1 - payoff(x[:, None])) * untouched, x)
+    equation = Formula([0.0], 1.0, terminal=payoff, events=[Exercise(lambda t, x: payoff(x))])
+    solution = solve(equation, tolerance=0.3, model=ActorCritic(iterations=30))
+    assert solution.lower < truth < solution.upper < 1.5 * solution.lower

@@ -26,6 +26,7 @@ class Choices(NamedTuple):
     weight: Tensor  # of the path there, over the number of paths
     first: Tensor  # the rule stops here, and has not before
     abrupt: Tensor  # since the date before, the path has started or jumped, or u has
+    approach: Tensor  # |Z| over the step that led here
 
     def select(self, kept: Tensor) -> "Choices":
         return Choices(*(column[kept] for column in self))
@@ -46,13 +47,13 @@ def find_choices(sampler: NewtonSampler, grid: Grid, noise: Noise) -> tuple[Choi
     x, changed = sampler.x.repeat(1, rows, 1), torch.isin(grid.times, grid.times.new_tensor(problem.changes))
     weight, flow, found = torch.full_like(x[..., 0], 1 / rows, dtype=torch.float64), None, []
     going, abrupt = torch.ones_like(weight, dtype=torch.bool), torch.ones_like(weight, dtype=torch.bool)
-    forgone = torch.zeros_like(weight)
+    forgone = approach = torch.zeros_like(weight)
     for step in rollout(problem, grid, x, sampler.increments(grid, rows, noise), estimating_policy(critic)):
         if flow is not None:
             stops = flow.offer >= (continuing := flow.continuing(step.decision.reading.value))
             margin, offered = (flow.offer - continuing) / flow.survival, flow.offer > -torch.inf
             position = torch.full_like(weight, step.index, dtype=torch.long)
-            here = Choices(position, step.x, margin, forgone, weight, stops & going, abrupt)
+            here = Choices(position, step.x, margin, forgone, weight, stops & going, abrupt, approach)
             found.append(here.select(offered & (weight > 0)))
             going, forgone = going & ~stops, forgone + margin.nan_to_num(0.0, 0.0, 0.0).relu()
             abrupt = (abrupt & ~offered.any()) | changed[step.index]
@@ -61,7 +62,8 @@ def find_choices(sampler: NewtonSampler, grid: Grid, noise: Noise) -> tuple[Choi
         weight = (
             weight * flow.survival * (exponent if step.log_likelihood is None else exponent + step.log_likelihood).exp()
         )
+        approach = step.decision.reading.z.norm(dim=-1)
         for leap in step.leaps:
             abrupt = abrupt | (leap.number > 0)
-    nothing = Choices(weight.long(), x, weight, weight, weight, going, going).select(torch.zeros_like(going))
+    nothing = Choices(weight.long(), x, weight, weight, weight, going, going, weight).select(torch.zeros_like(going))
     return Choices(*map(torch.cat, zip(*found or [nothing], strict=True))), critic.cost(rows, grid.steps)

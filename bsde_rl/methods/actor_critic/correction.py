@@ -104,7 +104,7 @@ class Correction(Estimator):
     @property
     def critics_error(self) -> float:
         """What only a better critic can remove."""
-        error = self.remainder.lasting + self.findings.bound + self.gap.lasting + self.waiting.bound
+        error = self.remainder.lasting + self.findings.bound + self.gap.lasting + self.waiting.mendable
         return self.opening.interval(self.following[0], error)[1]
 
     def _critic_in_doubt(self) -> bool:

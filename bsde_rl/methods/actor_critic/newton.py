@@ -65,7 +65,7 @@ class Walker:
         self._open: _OpenStep | None = None
         # A critic near g closes its gap over the last step. With none, or with events, a jump in value comes at once.
         sudden = isinstance(critic, NoCritic) or bool(critic.problem.agenda)
-        self._sudden = ((grid.end_weight == 0).any(1) & sudden).tolist()
+        self._sudden = (grid.end_weight == 0).any(1).tolist() if sudden else [False] * grid.steps
         self._end = grid.times[-1]
 
     def _close(self, step: _OpenStep, value: Tensor, end_cost: Tensor) -> None:

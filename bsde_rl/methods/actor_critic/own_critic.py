@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bsde_rl.checks.probe import Tried, probe_rows
+from bsde_rl.checks.tried import Tried, probe_rows
 from bsde_rl.errors import InputError
 from bsde_rl.function import Reading
 from bsde_rl.methods.actor_critic.critic import WALK, WALK_A_NUMBER, Critic

@@ -34,7 +34,7 @@ _UPDATE, _BACKWARD = 1e-3, 1.4
 _STEPS_A_PERIOD, _MOST_FOR_DATES = 3, 36
 _TRAINED_LIVES, _MOST_STATIONARY_STEPS = 3.5, 12  # the second is in times N
 _MANY_CHOICES = 24
-FIRST_CHANCES, _MOST_CHANCES_GROWTH = 32, 8
+FIRST_CHANCES, MOST_CHANCES = 32, 384  # beyond the second, a first look alone takes much of the budget
 _WAITING_SHARE, _WAITING_POWER = 0.35, 2 / 3  # of the target, and how the dates grow as their error is to shrink
 _SHARED_POLICY = 16  # batches that one pass of the policy serves
 
@@ -181,8 +181,7 @@ def _growth(stage: Stage, evidence: Evidence) -> float:
 def _chances(stage: Stage, evidence: Evidence) -> int:
     if not evidence.waiting > _WAITING_SHARE:
         return stage.chances
-    growth = min((evidence.waiting / _WAITING_SHARE) ** _WAITING_POWER, _MOST_CHANCES_GROWTH)
-    return min(math.ceil(growth * stage.chances), MOST_STEPS)
+    return math.ceil(min((evidence.waiting / _WAITING_SHARE) ** _WAITING_POWER * stage.chances, MOST_CHANCES))
 
 
 def _wanted(stage: Stage, evidence: Evidence) -> Stage:

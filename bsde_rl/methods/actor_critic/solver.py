@@ -85,7 +85,7 @@ class _Run:
             estimating_work=correction.work,
             looking_work=correction.looking_work,
             budget=self._budget(correction.work),
-            waiting=correction.waiting.bound / (correction.target or 1.0),
+            waiting=correction.waiting.mendable / (correction.target or 1.0),
         )
         return planner.next_stage(best.stage, evidence)
 

@@ -3,6 +3,9 @@
 Where it is best to stop, holding on loses the payoff's carry: q = -(h_t + Lh + f) a unit of time. A path that lands
 there at a random time waits half a period for the next date. One that diffuses there loses as much as in a quarter
 of one, which is the variance of a Gaussian walk's overshoot.
+
+That law needs a smooth payoff. At a cap, a ridge or a jump it is best to stop on the spot, which dates miss by that
+overshoot itself, so all that is known is a bound of order the root of the period.
 """
 
 import math
@@ -12,20 +15,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bsde_rl.margins import ABRUPT_WAIT, DIFFUSING_WAIT, QUANTILE, UNSURE_WAIT
+from bsde_rl.margins import ABRUPT_WAIT, DIFFUSING_WAIT, OVERSHOOT, QUANTILE, UNSURE_WAIT
 from bsde_rl.methods.actor_critic.choices import find_choices
 from bsde_rl.methods.actor_critic.critic import Critic, NoCritic
 from bsde_rl.methods.actor_critic.newton import walk
+from bsde_rl.methods.actor_critic.planner import MOST_CHANCES
 from bsde_rl.methods.actor_critic.sampler import NewtonSampler
 from bsde_rl.noise import Noise
+from bsde_rl.paths.flow import uneventful
 from bsde_rl.paths.grid import make_grid
 from bsde_rl.paths.increments import draw
+from bsde_rl.paths.mirrors import reflect
 from bsde_rl.paths.rollout import rows_at_once
 from bsde_rl.problem.problem import slopes
 from bsde_rl.sampling.terms import ErrorTerm
 
 _PAIRS = 8  # of mirrored paths, for the carry at one point
 _SAMPLES = 2
+_LINE_POINTS, _LINE_REACH = 65, 4.0  # on a line through a stop, out to this many of a period's moves to either side
+_SHARP = 0.2  # of the largest rise between two points: at a smooth peak the rises change by 0.06 of it
 
 
 class _Payoff(NoCritic):
@@ -53,25 +61,44 @@ def _carry(payoff: _Payoff, times: Tensor, x: Tensor, sampler: NewtonSampler, no
     return (-gain.mean(1) / grid.dt[0]).clamp(min=0)
 
 
+def _is_sharp(payoff: _Payoff, t: Tensor, x: Tensor, period: Tensor, noise: Noise) -> Tensor:
+    """Whether the payoff has a concave kink or a jump near each point. A mirror makes one of any slope."""
+    problem, x = payoff.problem.precise(), x.double()[:, None]
+    move = problem.diffuse(t, x, draw(problem, period, 1, noise).dw)
+    line = x + move * torch.linspace(-_LINE_REACH, _LINE_REACH, _LINE_POINTS).to(x)[:, None]
+    line = reflect(problem, uneventful(line), t, line)[1]
+    rises = torch.stack([problem.ask(item, "payoff", t, line) for item in problem.agenda.american]).amax(0).diff()
+    return (-rises.diff()).nan_to_num(0.0).amax(1) > _SHARP * rises.abs().nan_to_num(0.0).amax(1)
+
+
 @torch.no_grad()
 def waiting_sample(sampler: NewtonSampler, steps: int, noise: Noise) -> tuple[Tensor, Tensor, float]:
-    """For each path that stops: the carry of one period, weighted, and whether it came abruptly. And the work."""
+    """For each path that stops, the least and the most that it may have lost by waiting, weighted. And the work."""
     problem, payoff = sampler.critic.problem, _Payoff(sampler.critic)
     grid = make_grid(problem, steps, sampler.t)
     choices, work = find_choices(sampler, grid, noise)
     stops, dates = choices.select(choices.first), grid.times.new_tensor([0.0, *problem.agenda.chances])
     t, length = grid.times[stops.position, 0], grid.dt[stops.position, 0]
     period = t - dates[(torch.bucketize(t, dates) - 1).clamp(min=0)].clamp(min=sampler.t)
-    times, at_once = torch.stack([t, t + length / 2]), max(1, rows_at_once(problem) // (2 * _PAIRS))
-    parts = zip(times.split(at_once, 1), stops.x.split(at_once), strict=True)
-    carry = torch.cat([_carry(payoff, own, x, sampler, noise) for own, x in parts]) if len(t) else t
-    return stops.weight * carry * period, stops.abrupt, work + sampler.critic.cost(2 * _PAIRS * len(t), 1)
+    if not len(t):
+        return t, t, work
+    at_once = max(1, rows_at_once(problem) // (2 * _PAIRS))
+    parts = list(zip(*(column.split(at_once) for column in (t, stops.x, length, period)), strict=True))
+    carry = torch.cat([_carry(payoff, torch.stack([t, t + dt / 2]), x, sampler, noise) for t, x, dt, _ in parts])
+    sharp = torch.cat([_is_sharp(payoff, t, x, period, noise.branch(len(t))) for t, x, _, period in parts])
+    least = torch.where(sharp, 0.0, DIFFUSING_WAIT * carry * period)
+    most = torch.where(stops.abrupt, ABRUPT_WAIT, DIFFUSING_WAIT) * carry * period
+    most = torch.where(sharp, torch.maximum(most, OVERSHOOT * stops.approach * period.sqrt()), most)
+    return stops.weight * least, stops.weight * most, work + sampler.critic.cost(2 * _PAIRS * len(t), 1)
 
 
 @dataclass
 class Waiting(ErrorTerm):
     name = "dates"
-    remedy = "The dates that stand in for exercise at any time are too few: raise model.budget or N."
+    remedy = (
+        "The dates that stand in for exercise at any time are too few: raise N. If the payoff has a cap or a jump at "
+        "which it is best to stop, write that as an Absorb."
+    )
 
     sampler: NewtonSampler
     steps: int
@@ -96,12 +123,15 @@ class Waiting(ErrorTerm):
     def floor(self) -> float:
         return self.bound
 
+    @property
+    def mendable(self) -> float:
+        """The part of the bound that another stage, with more dates, may remove."""
+        return self.bound if len(self.sampler.critic.problem.agenda.chances) < MOST_CHANCES else 0.0
+
     def survey(self) -> None:
-        losses, abrupts, works = zip(
-            *(waiting_sample(self.sampler, self.steps, self.noise) for _ in range(_SAMPLES)), strict=True
-        )
-        loss, abrupt = torch.cat(losses) / _SAMPLES, torch.cat(abrupts)
-        least, most = DIFFUSING_WAIT * loss, torch.where(abrupt, ABRUPT_WAIT, DIFFUSING_WAIT) * loss
+        samples = [waiting_sample(self.sampler, self.steps, self.noise) for _ in range(_SAMPLES)]
+        leasts, mosts, works = zip(*samples, strict=True)
+        least, most = torch.cat(leasts) / _SAMPLES, torch.cat(mosts) / _SAMPLES
         # The noise and the asymptotic law's own error are independent.
         dates = sum(time > self.sampler.t for time in self.sampler.critic.problem.agenda.chances)
         unsure = math.hypot(UNSURE_WAIT * most.sum() / dates**0.5, QUANTILE * most.norm())
