@@ -97,7 +97,7 @@ class Surface(Function):
 
     def _stops(self, t: Tensor, x: Tensor) -> Tensor:
         problem = self._precise.problem
-        if problem.agenda.american:  # between its dates, V no longer tells which is better
+        if problem.agenda.american:  # between its dates, V does not tell which is better
             dates = t.new_tensor([0.0, *problem.agenda.chances])
             earlier = dates[torch.bucketize(t.contiguous(), dates, right=True) - 1]
             t = torch.where(t == earlier, t, problem.just_after(earlier))
